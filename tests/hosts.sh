@@ -90,8 +90,10 @@ use_host() {
         MPIEXEC+=(-launcher fork -hosts 127.0.0.1 -iface lo)
     else
         MPIEXEC+=(--allow-run-as-root --oversubscribe)
+        # Open MPI 5's launcher refuses to be confined to loopback, but on one node it contacts nobody.
+        [[ $HOST == openmpi ]] || MPIEXEC+=(--mca oob_tcp_if_include lo)
         # In the environment, because Open MPI refuses a parameter that its command line gives twice.
-        export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo
+        export OMPI_MCA_btl_tcp_if_include=lo
         # Open MPI looks for ssh even when every rank is local.
         export OMPI_MCA_plm_rsh_agent=false
     fi
@@ -101,7 +103,7 @@ use_fortran() {
     local compiler=gfortran
     case $HOST in
     mpich | openmpi)
-        # A module can be read only by the gfortran release series that wrote it.
+        # conda's modules are too new for Debian's gfortran.
         once gfortran conda_prefix 'gfortran_impl_linux-64 sysroot_linux-64=2.28' || return
         compiler=$CACHE/gfortran/bin/x86_64-conda-linux-gnu-gfortran
         MPIFC=("$MPI_PREFIX/bin/mpifort" "-Wl,-rpath,$MPI_PREFIX/lib" "-Wl,--allow-shlib-undefined")
@@ -120,6 +122,13 @@ python_with_mpi4py() {
         "mpi4py==$MPI4PY_VERSION" numpy
 }
 
+# Debian renames MPICH's library, and mpi4py asks for it by its usual name.
+python_for_debian_mpich() {
+    mkdir "$1" && ln -s "$(gcc -print-file-name=libmpich.so.12)" "$1/libmpi.so.12" &&
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$1" "$PYTHON" >"$1/python" &&
+        chmod +x "$1/python"
+}
+
 use_python() {
     # mpi4py's wheel holds a build for each ABI, and picks the one for the library that it is given.
     once "python-$MPI4PY_VERSION" python_with_mpi4py || return
@@ -127,7 +136,10 @@ use_python() {
     case $HOST in
     mpich) MPI4PY_LIBMPI=$MPI_PREFIX/lib/libmpi.so.12 ;;
     openmpi) MPI4PY_LIBMPI=$MPI_PREFIX/lib/libmpi.so.40 ;;
-    debian-mpich) MPI4PY_LIBMPI=libmpich.so.12 ;;
+    debian-mpich)
+        once "python-$MPI4PY_VERSION-$HOST" python_for_debian_mpich || return
+        PYTHON=$CACHE/python-$MPI4PY_VERSION-$HOST/python MPI4PY_LIBMPI=libmpi.so.12
+        ;;
     debian-openmpi) MPI4PY_LIBMPI=libmpi.so.40 ;;
     *)
         echo "mpi4py $MPI4PY_VERSION has no build for $HOST" >&2
