@@ -37,20 +37,24 @@ conda_prefix() {
     micromamba create -q -y -p "$2" -c conda-forge $1
 }
 
+as_root() {
+    if ((EUID == 0)); then env "$@"; else sudo env "$@"; fi
+}
+
 # debian_packages PACKAGE...
 debian_packages() {
-    local installed as_root=(env DEBIAN_FRONTEND=noninteractive)
+    local installed
     installed=$(dpkg-query -W -f '${db:Status-Abbrev}\n' "$@" 2>/dev/null | grep -c '^ii') || true
     ((installed == $#)) && return
-    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
     echo "installing $*" >&2
     mkdir -p "$CACHE"
     (
         flock 9
         # Finishes an interrupted install. An unrelated source that cannot be reached is no reason to stop.
-        "${as_root[@]}" dpkg --configure -a || true
-        "${as_root[@]}" apt-get -qq update || true
-        "${as_root[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"
+        as_root DEBIAN_FRONTEND=noninteractive dpkg --configure -a || true
+        as_root apt-get -qq update || true
+        as_root DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+            --no-install-recommends install "$@"
     ) 9>"$CACHE/apt.lock" >"$CACHE/apt.log" 2>&1 || { cat "$CACHE/apt.log" >&2 && false; }
 }
 

@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# The parts `mpich` and `pool`: the RMA tests in Debian's source package of MPICH.
+
+MPICH_TESTS=$CACHE/mpich-tests
+
+# Programs that give farside less to count than a window and an operation.
+NO_WINDOW='allocmem'
+NO_OPERATION='winname|getgroup|attrorderwin|wincall|baseattrwin|fkeyvalwin|window_.*|win_flavors|win_info'
+NO_OPERATION+='|nullpscw.*|locknull|rmanull|rmazero|win_zero|win_shared|win_shared_(noncontig|zerobyte|query_null)'
+NO_OPERATION+='|win_shared_create_.*|badrma|winerr.*|win_sync_.*'
+
+# fetch_mpich_tests DIR. apt works in a directory of its own, so this needs no root and changes nothing.
+fetch_mpich_tests() (
+    mkdir -p "$1/apt/lists/partial" && cd "$1/apt" || exit
+    # Ask the archive that this machine would take Debian's MPICH from.
+    [[ -n $(apt-cache madison mpich) ]] || as_root apt-get -qq update
+    apt-cache madison mpich | awk '$NF == "Packages" && !seen++ {
+        sub("/", " ", $6)
+        print "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]", $5, $6
+    }' >sources.list
+    apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update && "${apt[@]}" source --download-only mpich >/dev/null &&
+        cd .. && tar -xf apt/mpich_*.orig.tar.* --strip-components=3 --wildcards --no-wildcards-match-slash '*/test/mpi' &&
+        rm -r apt || exit
+
+    # What `configure` would have written.
+    printf '#define HAVE_%s 1\n' GETRUSAGE LONG_DOUBLE MPI_INIT_THREAD MPI_WIN_CREATE PTHREAD_BARRIER_INIT \
+        {STDARG,STDLIB,STRING,SYS_RESOURCE,SYS_TIME,UNISTD}_H >include/mpitestconf.h
+    echo '#define THREAD_PACKAGE_NAME THREAD_PACKAGE_POSIX' >>include/mpitestconf.h
+    : >dtpools/dtpoolsconf.h
+    sed 's/^@largetest@//' rma/testlist.in >rma/testlist
+    bash maint/gentests_dtp.sh --with-dtpools-datatypes=MPI_INT,MPI_INT:4+MPI_DOUBLE:8 >/dev/null &&
+        grep -E '^\w+_(SOURCES|CPPFLAGS) *=' rma/Makefile.am >variants.mk
+)
+
+# test_lines TESTLIST...: prints "DIRECTORY/PROGRAM RANKS [KEY=VALUE]..." for each line.
+test_lines() {
+    local list
+    for list; do
+        sed -nE "s|^[a-z]|${list%/*}/&|p" "$MPICH_TESTS/$list"
+    done
+}
+
+# left_out PROGRAM: prints the reason, if this host does not run it.
+left_out() {
+    $HOST_ALONE && return
+    awk -v program="$1" -v host="$HOST" '$1 == program && index("," $2 ",", "," host ",") { $1 = $2 = ""; print }' \
+        "$HERE/left-out.txt" | sed 's/^ *//'
+}
+
+reports_no_errors() { [[ $(<"$OUT") == ' No Errors' ]] || echo "the output is not ' No Errors'"; }
+
+# run_lines SAMPLE_REGEX TESTLIST...: --quick runs the lines that match SAMPLE_REGEX.
+run_lines() {
+    local sample=$1 built=$CACHE/mpich-tests-built/$HOST cases=() programs=()
+    local program ranks options option arguments limit name reason entry
+    prepare "fetch MPICH's tests" once mpich-tests fetch_mpich_tests || return
+
+    while read -r program ranks options; do
+        arguments='' limit=180
+        for option in $options; do
+            case $option in
+            arg=*) arguments+=" ${option#arg=}" ;;
+            timeLimit=*) limit=${option#*=} ;;
+            esac
+        done
+        name="$program $ranks$arguments"
+        wanted "$name" && { ! $QUICK || [[ $name =~ $sample ]]; } || continue
+        reason=$(left_out "$program")
+        if [[ -n $reason ]]; then
+            echo "left out: $HOST $name: $reason"
+        else
+            cases+=("$limit $name") programs+=("$program")
+        fi
+    done < <(test_lines "${@:2}")
+    ((${#cases[@]})) || return 0
+
+    # A program that does not compile fails as a case below.
+    build mpich.mk "$built" "SUITE=$MPICH_TESTS" "MPICC=${MPICC[*]}" "${programs[@]}"
+    for entry in "${cases[@]}"; do
+        read -r limit program ranks arguments <<<"$entry"
+        local served=served_operations
+        [[ ${program##*/} =~ ^($NO_OPERATION)$ ]] && served=served_windows
+        [[ ${program##*/} =~ ^($NO_WINDOW)$ ]] && served=served_no_window
+        # shellcheck disable=SC2086
+        run_case "${entry#* }" "$ranks" "$limit" "reports_no_errors $served" "$built/$program" $arguments
+    done
+}
+
+part_mpich() {
+    local sample='transpose3|test[1-5]|mixedsync|lockcontention3|strided_getacc_indexed|put_bottom|win_flavors'
+    sample+='|win_shared|linked_list|compare_and_swap|get_accumulate_int_derived|reqops|win_info|acc_loc|aint'
+    sample+='|atomic_rmw_gacc|fkeyvalwin|winerr|win_sync_(op|nested)|cas_type_check|multi(rma|fence)'
+    run_lines "/($sample) " {rma,errors/rma,threads/rma}/testlist
+}
+
+part_pool() {
+    run_lines '/(putfence1|getfence1|accpscw1|lock_dt) .*-count=1018 ' rma/testlist.dtp
+}
