@@ -66,7 +66,8 @@ run_lines() {
             esac
         done
         name="$program $ranks$arguments"
-        wanted "$name" && { ! $QUICK || [[ $name =~ $sample ]]; } || continue
+        wanted "$name" || continue
+        $QUICK && [[ ! $name =~ $sample ]] && continue
         reason=$(left_out "$program")
         if [[ -n $reason ]]; then
             echo "left out: $HOST $name: $reason"

@@ -30,6 +30,8 @@ semantics() {
     own file_io 2 "$good" "$RUN/file_io.data"
     own handlers 2 'passed served_windows'
     VARIANT=fatal ABORTS=true own handlers 2 explains_the_overrun fatal
+    # Open MPI 4.1 has no sessions.
+    [[ $HOST == debian-openmpi ]] || own sessions 2 "$good"
     # Open MPI 5 has no large-count forms.
     if [[ $MPI_FAMILY == mpich ]]; then
         own large_count 2 "$good"

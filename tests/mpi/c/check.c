@@ -6,6 +6,13 @@ int rank, ranks, next, previous;
 const char *const flavor_names[FLAVORS] = {"create", "create on MPI_Alloc_mem", "allocate", "shared", "dynamic"};
 static _Thread_local char activity[256];
 
+void take_ranks(MPI_Comm comm) {
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &ranks);
+    next = (rank + 1) % ranks;
+    previous = (rank + ranks - 1) % ranks;
+}
+
 void start(int thread_level) {
     int provided = MPI_THREAD_SINGLE;
     if (thread_level == MPI_THREAD_SINGLE)
@@ -13,10 +20,7 @@ void start(int thread_level) {
     else
         MPI_Init_thread(NULL, NULL, thread_level, &provided);
     CHECK(provided >= thread_level);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    next = (rank + 1) % ranks;
-    previous = (rank + ranks - 1) % ranks;
+    take_ranks(MPI_COMM_WORLD);
 }
 
 int finish(void) {

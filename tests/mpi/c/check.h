@@ -10,8 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* In MPI_COMM_WORLD, taken as a ring. */
+/* In MPI_COMM_WORLD, or the communicator given to take_ranks, taken as a ring. */
 extern int rank, ranks, next, previous;
+void take_ranks(MPI_Comm comm);
 
 void start(int thread_level);
 int finish(void);

@@ -151,6 +151,11 @@ static void creation_fails_everywhere(void) {
     REFUSED(MPI_Win_allocate_shared(petabyte, 1, none, world, &base, &win), MPI_ERR_NO_MEM, "bytes");
     REFUSED(MPI_Alloc_mem(petabyte, none, &base), MPI_ERR_NO_MEM, "bytes");
     MPI_Info_free(&ordering);
+
+    MPI_Comm between;
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, world, next, 0, &between);
+    REFUSED(MPI_Win_create_dynamic(none, between, &win), MPI_ERR_COMM, "communicator");
+    MPI_Comm_free(&between);
 }
 
 static void handle_names_no_window(void) {

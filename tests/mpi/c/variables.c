@@ -38,6 +38,12 @@ static unsigned long long read_count(MPI_T_pvar_session session, MPI_T_pvar_hand
     return value;
 }
 
+static void put(MPI_Win win, int times) {
+    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win);
+    for (int i = 0; i < times; i++) MPI_Put(&rank, 1, MPI_INT, next, 4 * i, 1, MPI_INT, win);
+    MPI_Win_unlock(next, win);
+}
+
 int main(void) {
     /* Tools start before MPI does. */
     int provided, variables, ours = 0, timers = 0;
@@ -77,15 +83,18 @@ int main(void) {
     CHECK(ours < variables);
 #endif
 
-    unsigned long long windows_before = read_count(session, windows), direct_before = read_count(session, direct);
     struct window w = open_window(ALLOCATE, 64, MPI_COMM_WORLD);
-    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, w.win);
-    for (int i = 0; i < 12; i++) MPI_Put(&rank, 1, MPI_INT, next, 4 * i, 1, MPI_INT, w.win);
-    MPI_Win_unlock(next, w.win);
-    CHECK_EQ(read_count(session, windows) - windows_before, 1);
-    CHECK_EQ(read_count(session, direct) - direct_before, 12);
+    CHECK_EQ(read_count(session, windows), 1);
+    put(w.win, 12);
+    CHECK_EQ(read_count(session, direct), 12);
+    OK(MPI_T_pvar_stop(session, direct));
+    put(w.win, 5);
+    CHECK_EQ(read_count(session, direct), 12);
+    OK(MPI_T_pvar_reset(session, direct));
+    OK(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES));
+    put(w.win, 3);
     close_window(&w);
-    CHECK_EQ(read_count(session, direct) - direct_before, 12);
+    CHECK_EQ(read_count(session, direct), 3);
 
     OK(MPI_T_pvar_handle_free(session, &windows));
     OK(MPI_T_pvar_handle_free(session, &direct));
