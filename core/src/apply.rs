@@ -1,0 +1,149 @@
+//! Carries out a piece on memory that is mapped here.
+//!
+//! Nothing in this module excludes other parties: the caller makes an accumulate atomic. Window
+//! memory is reached only through raw pointers, because peers may be writing it.
+
+use crate::kernel::Kernel;
+use crate::transfer::{Action, Blocks, Kind, Piece};
+
+/// Copies `len` bytes, which may overlap. Up to 32 bytes cost no call, and a length that is a
+/// power of two up to 16 is one store.
+///
+/// # Safety
+///
+/// Both ranges are valid.
+#[inline(always)]
+pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    /// Covers a length from one to two `T`s with a word at each end.
+    #[inline(always)]
+    unsafe fn ends<T>(to: *mut u8, from: *const u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both words lie inside the caller's ranges, and are read before either is written.
+        unsafe {
+            let head = from.cast::<T>().read_unaligned();
+            if last != 0 {
+                to.add(last)
+                    .cast::<T>()
+                    .write_unaligned(from.add(last).cast::<T>().read_unaligned());
+            }
+            to.cast::<T>().write_unaligned(head);
+        }
+    }
+    // The origin's buffer may hold padding that was never initialized.
+    use core::mem::MaybeUninit as Raw;
+    // SAFETY: each arm's word is at least half of `len` and at most all of it.
+    unsafe {
+        if len == 8 {
+            return ends::<Raw<u64>>(to, from, 8);
+        }
+        match len {
+            0 => {}
+            1 => ends::<Raw<u8>>(to, from, 1),
+            2..4 => ends::<Raw<u16>>(to, from, len),
+            4..8 => ends::<Raw<u32>>(to, from, len),
+            8..16 => ends::<Raw<u64>>(to, from, len),
+            16..=32 => ends::<Raw<[u64; 2]>>(to, from, len),
+            _ => core::ptr::copy(from, to, len),
+        }
+    }
+}
+
+/// Copies `count` blocks of `len` bytes.
+///
+/// # Safety
+///
+/// Every block is valid.
+#[inline(always)]
+pub unsafe fn copy_blocks(to: Blocks, from: Blocks, len: u64, count: u64) {
+    // SAFETY: the caller's promise, passed on.
+    unsafe {
+        if count == 1 {
+            copy(to.pointer(0), from.pointer(0), len as usize);
+        } else {
+            copy_strided(to, from, len as usize, count);
+        }
+    }
+}
+
+unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
+    macro_rules! each {
+        ($len:expr) => {
+            // SAFETY: the caller vouches for every block.
+            (0..count).for_each(|i| unsafe { copy(to.pointer(i), from.pointer(i), $len) })
+        };
+    }
+    // A constant length makes each block one load and one store.
+    match len {
+        1 => each!(1),
+        4 => each!(4),
+        8 => each!(8),
+        16 => each!(16),
+        _ => each!(len),
+    }
+}
+
+/// Stores `new` at `target` if that holds `expected`, and gives what it held to `result`, which
+/// may be either operand.
+///
+/// # Safety
+///
+/// All four hold `len` bytes, and `len` is 1, 2, 4, 8 or 16.
+#[inline(always)]
+pub unsafe fn compare_and_swap(
+    target: *mut u8,
+    new: *const u8,
+    expected: *const u8,
+    result: *mut u8,
+    len: usize,
+) {
+    macro_rules! as_integer {
+        ($type:ty) => {
+            // SAFETY: the integer is `len` bytes wide.
+            unsafe {
+                let old = target.cast::<$type>().read_unaligned();
+                if old == expected.cast::<$type>().read_unaligned() {
+                    target.cast::<$type>().write_unaligned(new.cast::<$type>().read_unaligned());
+                }
+                result.cast::<$type>().write_unaligned(old);
+            }
+        };
+    }
+    match len {
+        8 => as_integer!(u64),
+        4 => as_integer!(u32),
+        2 => as_integer!(u16),
+        1 => as_integer!(u8),
+        _ => as_integer!(u128),
+    }
+}
+
+/// Carries out `action` on a piece whose target blocks are addresses in this process.
+///
+/// # Safety
+///
+/// Every block that the action uses is valid, `kernel` is the action's, and the piece is whole
+/// elements: exactly one for a compare-and-swap.
+#[inline(always)]
+pub unsafe fn piece(action: Action, kernel: Kernel, piece: &Piece) {
+    let Piece { len, count, target, origin, result } = *piece;
+    // SAFETY: the caller's promises, passed on.
+    unsafe {
+        match action.kind {
+            Kind::Put => copy_blocks(target, origin, len, count),
+            Kind::Get => copy_blocks(result, target, len, count),
+            Kind::Accumulate | Kind::GetAccumulate => {
+                // Block by block, because a target's layout may visit an element twice.
+                for i in 0..count {
+                    if action.kind == Kind::GetAccumulate {
+                        copy(result.pointer(i), target.pointer(i), len as usize);
+                    }
+                    kernel(target.pointer(i), origin.pointer(i), len as usize);
+                }
+            }
+            Kind::CompareAndSwap => {
+                let (new, len) = (origin.pointer(0), len as usize);
+                compare_and_swap(target.pointer(0), new, new.add(len), result.pointer(0), len);
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The origin engine: turns pieces into requests, and replies into results.
+
+use crate::lock::LockKind;
+use crate::observe::{Event, Observer};
+use crate::transfer::{Action, Blocks, Cutter, Kind, Piece};
+use crate::window::Handle;
+use crate::wire::{self, Answer, Refusal, Reply, Request, Stride, Verb, Writer};
+use crate::{Error, apply};
+
+const HEADER: u64 = (size_of::<Request>() + size_of::<Stride>()) as u64;
+
+/// Requests being gathered. The buffer is large enough for them and all their replies together.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    /// The requests so far.
+    pub requests: Writer<'a>,
+    /// The most bytes that their replies can take.
+    pub reply_room: u64,
+}
+
+impl Batch<'_> {
+    /// The least buffer in which any request makes progress.
+    pub const MIN: usize =
+        HEADER as usize + 2 * crate::Element::MAX_SIZE + wire::reply_room(0) as usize;
+
+    /// The bytes left for data after one more header and its reply, unless there is no such room.
+    #[inline(always)]
+    fn data_room(&self) -> Option<u64> {
+        self.requests.room().checked_sub(self.reply_room + HEADER + wire::reply_room(0))
+    }
+
+    #[inline(always)]
+    fn header(&mut self, verb: Verb, action: Action, window: Handle, piece: &Piece) {
+        let (offset, blocks) = (piece.target.start.into(), (piece.len | piece.count << 48).into());
+        self.requests.put(&Request { verb, action, window: window.0.into(), offset, blocks });
+        if piece.count > 1 {
+            self.requests.put(&Stride::new(piece.target.stride));
+        }
+    }
+
+    /// Adds a check of the front of `cutter`. Returns false if the batch is full.
+    pub(super) fn check(
+        &mut self,
+        verb: Verb,
+        action: Action,
+        window: Handle,
+        cutter: &mut Cutter,
+    ) -> bool {
+        let Some(piece) = self.data_room().and_then(|_| take(cutter, Request::MAX_LEN)) else {
+            return false;
+        };
+        self.header(verb, action, window, &piece);
+        self.reply_room += wire::reply_room(0);
+        true
+    }
+
+    /// Adds a request that carries no data. Returns false if the batch is full.
+    pub fn control(&mut self, window: Handle, control: Control) -> bool {
+        let verb = match control {
+            Control::Lock(LockKind::Shared) => Verb::LockShared,
+            Control::Lock(LockKind::Exclusive) => Verb::LockExclusive,
+            Control::Unlock => Verb::Unlock,
+            Control::Flush => Verb::Flush,
+        };
+        let fits = self.data_room().is_some();
+        if fits {
+            let nothing = Piece::contiguous(0, 0, core::ptr::null(), core::ptr::null_mut());
+            self.header(verb, Action::PUT, window, &nothing);
+            self.reply_room += wire::reply_room(0);
+        }
+        fits
+    }
+}
+
+/// The front of `cutter` that has at most `bytes` and that one request can describe.
+#[inline(always)]
+fn take(cutter: &mut Cutter, bytes: u64) -> Option<Piece> {
+    cutter.take(bytes.min(cutter.block_len().saturating_mul(Request::MAX_COUNT)))
+}
+
+/// A request that is not an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    /// Joins the window's lock queue. Operations may follow once it is granted.
+    Lock(LockKind),
+    /// Releases the lock, after everything sent before.
+    Unlock,
+    /// Asks for word once everything sent before is applied.
+    Flush,
+}
+
+/// What a reply tells the adapter about a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Its lock is held.
+    Granted,
+    /// A flush is complete.
+    Flushed,
+    /// A request was refused; the next call that completes it reports this.
+    Refused(Error),
+}
+
+/// Where a fetch's data goes.
+#[derive(Clone, Copy, Debug)]
+struct Fetch {
+    result: Blocks,
+    len: u32,
+    count: u16,
+    kind: Kind,
+}
+
+/// An origin's end of its link to one target, with room for `FETCHES` unanswered fetches.
+#[derive(Debug)]
+pub struct Origin<const FETCHES: usize> {
+    /// The target's rank, for messages.
+    rank: usize,
+    fetches: heapless::Deque<Fetch, FETCHES>,
+}
+
+impl<const FETCHES: usize> Origin<FETCHES> {
+    /// A link to `rank`.
+    pub const fn new(rank: usize) -> Self {
+        Self { rank, fetches: heapless::Deque::new() }
+    }
+
+    /// How many fetches are unanswered.
+    #[inline]
+    pub const fn fetching(&self) -> usize {
+        self.fetches.len()
+    }
+
+    /// Forgets the unanswered fetches of a link that has failed, so that nothing writes to their
+    /// results any more.
+    pub fn abandon(&mut self) {
+        self.fetches.clear();
+    }
+
+    /// Adds as much of `cutter` to `batch` as one request can carry; `first` if that opens an
+    /// operation. Returns false, having added nothing, if the batch must be sent or replies must
+    /// be received first.
+    ///
+    /// # Safety
+    ///
+    /// The piece's operands are valid now. If the action fetches, its results stay valid until
+    /// their reply is [received](Self::receive) or the link is [abandoned](Self::abandon).
+    #[inline(always)]
+    pub unsafe fn send(
+        &mut self,
+        batch: &mut Batch<'_>,
+        window: Handle,
+        action: Action,
+        cutter: &mut Cutter,
+        first: bool,
+        observer: &impl Observer,
+    ) -> bool {
+        let start = observer.start();
+        let (operands, fetches) = (action.operands(), action.kind.fetches());
+        let Some(room) = batch.data_room().filter(|_| !(fetches && self.fetches.is_full())) else {
+            return false;
+        };
+        // Operands and fetched data share the room. One element's reply is reserved already.
+        let halved = operands == 2 || (operands == 1 && fetches);
+        let room = room.min(u32::MAX.into()) >> u32::from(halved) & !7;
+        let Some(piece) = take(cutter, room) else { return false };
+        let Piece { len, count, origin, result, .. } = piece;
+
+        batch.header(if first { Verb::Operate } else { Verb::OperateMore }, action, window, &piece);
+        observer.record(Event::Header, size_of::<Request>() as u64, start);
+        if operands != 0 {
+            let block = len * operands;
+            let data = Blocks::packed(batch.requests.rest().as_mut_ptr(), block);
+            // SAFETY: the piece was cut to the buffer's room, and the caller vouches for `origin`.
+            unsafe { apply::copy_blocks(data, origin, block, count) };
+            batch.requests.advance(wire::padded(block * count));
+        }
+        batch.reply_room += wire::reply_room(if fetches { piece.bytes() } else { 0 });
+        if fetches {
+            let fetch = Fetch { result, len: len as u32, count: count as u16, kind: action.kind };
+            // There is room: see above.
+            let _ = self.fetches.push_back(fetch);
+        }
+        true
+    }
+
+    /// Handles the whole replies at the front of `input`, and returns the bytes that they took.
+    /// After an error the link is useless.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        input: &[u8],
+        observer: &impl Observer,
+        mut notify: impl FnMut(Handle, Notice),
+    ) -> Result<usize, Error> {
+        const UNASKED: Error = Error::Malformed { what: "data that no fetch asked for" };
+        let mut rest = input;
+        while let Some((reply, mut after)) = wire::read::<Reply>(rest)? {
+            let start = observer.start();
+            let (mut event, mut bytes) = (Event::Control, 0);
+            let window = Handle(reply.value.get());
+            match reply.answer {
+                Answer::Data => {
+                    let &Fetch { result, len, count, kind } =
+                        self.fetches.front().ok_or(UNASKED)?;
+                    let (len, count) = (u64::from(len), u64::from(count));
+                    (event, bytes) = (Event::reply(kind), len * count);
+                    if bytes != u64::from(reply.value.get()) {
+                        return Err(UNASKED);
+                    }
+                    let Some(next) = after.get(wire::padded(bytes) as usize..) else { break };
+                    // SAFETY: `after` holds the data, and `send`'s caller vouches for `result`.
+                    unsafe {
+                        apply::copy_blocks(result, Blocks::packed(after.as_ptr(), len), len, count)
+                    };
+                    self.fetches.pop_front();
+                    after = next;
+                }
+                Answer::Skipped => drop(self.fetches.pop_front().ok_or(UNASKED)?),
+                Answer::Refused => {
+                    let Some((refusal, next)) = wire::read::<Refusal>(after)? else { break };
+                    notify(window, Notice::Refused(refusal.error(&reply, self.rank)));
+                    after = next;
+                }
+                Answer::Granted => notify(window, Notice::Granted),
+                Answer::Flushed => notify(window, Notice::Flushed),
+            }
+            observer.record(event, bytes, start);
+            rest = after;
+        }
+        Ok(input.len() - rest.len())
+    }
+}

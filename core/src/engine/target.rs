@@ -1,0 +1,277 @@
+//! The target engine: checks and applies one origin's requests, trusting none of them.
+
+use zerocopy::little_endian::U64;
+
+use crate::kernel::{Kernel, Kernels};
+use crate::lock::{LockKind, Ticket};
+use crate::observe::{Event, Observer};
+use crate::region::{self, Region};
+use crate::transfer::{Action, Blocks, Kind, Piece};
+use crate::window::Handle;
+use crate::wire::{self, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
+use crate::{Element, Error};
+
+/// A target's windows, as an adapter shows them to the engine.
+pub trait Windows {
+    /// How the adapter itself can fail. That ends the link.
+    type Error: From<Error>;
+    /// One window.
+    type Window<'a>: Exposed<Error = Self::Error>
+    where
+        Self: 'a;
+
+    /// The element types that this target can accumulate.
+    const KERNELS: &'static Kernels;
+
+    /// The window that `handle` names, if it lives.
+    fn window(&self, handle: Handle) -> Option<Self::Window<'_>>;
+}
+
+/// This rank's part of one window.
+pub trait Exposed {
+    /// How the adapter itself can fail.
+    type Error;
+
+    /// The part's size, or `None` if the window is dynamic.
+    fn size(&self) -> Option<u64>;
+
+    /// The attached region that holds `address`. Only a dynamic window is asked.
+    fn region(&self, address: u64) -> Result<Option<Region>, Self::Error>;
+
+    /// Carries out a piece, whose target blocks are displacements in bytes.
+    ///
+    /// # Safety
+    ///
+    /// They lie inside the part, or inside one region that [`region`](Self::region) just gave.
+    /// The rest is as [`apply::piece`](crate::apply::piece) requires.
+    unsafe fn apply(
+        &self,
+        action: Action,
+        kernel: Kernel,
+        piece: &Piece,
+    ) -> Result<(), Self::Error>;
+
+    /// Joins the part's [lock queue](crate::lock::LockQueue), unless it has none.
+    fn request_lock(&self, kind: LockKind) -> Option<Ticket>;
+
+    /// Whether a ticket's turn has come.
+    fn is_granted(&self, ticket: Ticket) -> bool;
+
+    /// Gives up a granted lock, and sees that other waiters learn of it.
+    fn release_lock(&self, kind: LockKind);
+}
+
+#[derive(Debug)]
+struct Lock {
+    window: Handle,
+    ticket: Ticket,
+    granted: bool,
+}
+
+/// A request that is well formed but cannot be met.
+struct Refused(Reason, Refusal);
+
+impl From<Reason> for Refused {
+    fn from(reason: Reason) -> Self {
+        Self(reason, Refusal::default())
+    }
+}
+
+/// A target's end of its link to one origin, which may hold or await `LOCKS` locks.
+#[derive(Debug, Default)]
+pub struct Session<const LOCKS: usize> {
+    /// A record of the current operation was refused, so its later ones are skipped.
+    skipping: bool,
+    locks: heapless::Vec<Lock, LOCKS>,
+}
+
+impl<const LOCKS: usize> Session<LOCKS> {
+    /// Serves the whole requests at the front of `input` while `replies` has room to answer, and
+    /// returns the bytes that they took. After an error the link is useless.
+    #[inline(always)]
+    pub fn serve<W: Windows>(
+        &mut self,
+        windows: &W,
+        input: &[u8],
+        replies: &mut Writer<'_>,
+        observer: &impl Observer,
+    ) -> Result<usize, W::Error> {
+        let mut rest = input;
+        loop {
+            let start = observer.start();
+            let Some((request, mut piece, after)) = parse(rest)? else { break };
+            let Request { verb, action, .. } = request;
+            let operates = matches!(verb, Verb::Operate | Verb::OperateMore);
+            let bytes = if operates { piece.bytes() } else { 0 };
+            let fetched = if action.kind.fetches() { bytes } else { 0 };
+            if replies.room() < wire::reply_room(fetched) {
+                break;
+            }
+            let reply = |answer, reason, value: u32| Reply {
+                answer,
+                reason,
+                kind: action.kind,
+                element: action.element,
+                value: value.into(),
+            };
+
+            let handle = Handle(request.window.get());
+            self.skipping &= matches!(verb, Verb::OperateMore | Verb::CheckMore);
+            let data = replies.rest().as_mut_ptr().wrapping_add(size_of::<Reply>());
+            piece.result = Blocks::packed(data, piece.len);
+            let outcome = match (verb, windows.window(handle)) {
+                _ if self.skipping => Ok(()),
+                (Verb::Flush, _) => {
+                    replies.put(&reply(Answer::Flushed, Reason::None, handle.0));
+                    Ok(())
+                }
+                (_, None) => Err(Reason::StaleWindow.into()),
+                (Verb::LockShared, Some(window)) => self.lock(&window, handle, LockKind::Shared),
+                (Verb::LockExclusive, Some(window)) => {
+                    self.lock(&window, handle, LockKind::Exclusive)
+                }
+                (Verb::Unlock, Some(window)) => self.unlock(&window, handle),
+                // SAFETY: `parse` found the operands in `input`, and the result has room above.
+                (_, Some(window)) => unsafe { operate::<W>(&window, action, piece, operates)? },
+            };
+            if let Err(Refused(reason, figures)) = outcome {
+                replies.put(&reply(Answer::Refused, reason, handle.0));
+                replies.put(&figures);
+                self.skipping = true;
+            }
+            if fetched != 0 && self.skipping {
+                replies.put(&reply(Answer::Skipped, Reason::None, 0));
+            } else if fetched != 0 {
+                replies.put(&reply(Answer::Data, Reason::None, fetched as u32));
+                replies.advance(wire::padded(fetched));
+            }
+
+            let event = match verb {
+                Verb::Operate => Event::request(action.kind),
+                Verb::OperateMore if piece.count > 1 => Event::LayoutFragment,
+                Verb::OperateMore => Event::DataFragment,
+                _ => Event::Control,
+            };
+            observer.record(event, bytes, start);
+            rest = after;
+        }
+        self.grant(windows, replies);
+        Ok(input.len() - rest.len())
+    }
+
+    /// Tells the origin of locks whose turn has come. Call it when any route releases one.
+    #[inline(always)]
+    pub fn grant<W: Windows>(&mut self, windows: &W, replies: &mut Writer<'_>) {
+        for lock in self.locks.iter_mut().filter(|lock| !lock.granted) {
+            lock.granted = replies.room() >= size_of::<Reply>() as u64
+                && windows.window(lock.window).is_some_and(|window| window.is_granted(lock.ticket));
+            if lock.granted {
+                let (answer, reason, value) = (Answer::Granted, Reason::None, lock.window.0.into());
+                replies.put(&Reply {
+                    answer,
+                    reason,
+                    kind: Kind::Put,
+                    element: Element::Byte,
+                    value,
+                });
+            }
+        }
+    }
+
+    fn lock(&mut self, part: &impl Exposed, window: Handle, kind: LockKind) -> Result<(), Refused> {
+        if self.locks.iter().any(|lock| lock.window == window) {
+            return Err(Reason::AlreadyLocked.into());
+        }
+        // A ticket cannot be handed back, so make sure of a place for it first.
+        if self.locks.is_full() {
+            let figures = Refusal { limit: U64::new(LOCKS as u64), ..Refusal::default() };
+            return Err(Refused(Reason::TooManyLocks, figures));
+        }
+        let ticket = part.request_lock(kind).ok_or(Reason::NoLocks)?;
+        let _ = self.locks.push(Lock { window, ticket, granted: false });
+        Ok(())
+    }
+
+    fn unlock(&mut self, part: &impl Exposed, window: Handle) -> Result<(), Refused> {
+        let held = self.locks.iter().position(|lock| lock.window == window && lock.granted);
+        part.release_lock(self.locks.swap_remove(held.ok_or(Reason::NotLocked)?).ticket.kind);
+        Ok(())
+    }
+}
+
+/// A request, its piece, and the input after them.
+type Parsed<'a> = (Request, Piece, &'a [u8]);
+
+/// Splits one request, with its piece, off the front of `input` if all of it has arrived.
+#[inline(always)]
+fn parse(input: &[u8]) -> Result<Option<Parsed<'_>>, Error> {
+    let Some((request, mut rest)) = wire::read::<Request>(input)? else { return Ok(None) };
+    let (len, count, action) = (request.block_len(), request.count(), request.action);
+    let mut target = Blocks { start: request.offset.get(), stride: 0 };
+    if count > 1 {
+        let Some((stride, after)) = wire::read::<Stride>(rest)? else { return Ok(None) };
+        (target.stride, rest) = (stride.get(), after);
+    }
+    let block = len * action.operands();
+    let origin = Blocks::packed(rest.as_ptr(), block);
+    let piece = Piece { len, count, target, origin, result: Blocks::default() };
+
+    if let Verb::Operate | Verb::OperateMore = request.verb {
+        let unit = action.unit();
+        let whole = match action.kind {
+            Kind::CompareAndSwap => action.element.is_comparable() && len == unit && count == 1,
+            _ => len == unit || unit == 1 || len % unit == 0,
+        };
+        if !whole || !(1..=u32::MAX.into()).contains(&piece.bytes()) {
+            return Err(Error::Malformed { what: "a fragment of impossible length" });
+        }
+        let data = usize::try_from(wire::padded(block * count)).ok();
+        let Some(after) = data.and_then(|data| rest.get(data..)) else { return Ok(None) };
+        rest = after;
+    }
+    Ok(Some((request, piece, rest)))
+}
+
+/// Checks all of a piece, and then, if `apply`, carries it out.
+///
+/// # Safety
+///
+/// If `apply`, the piece is whole elements and its operands and results are valid.
+#[inline(always)]
+unsafe fn operate<W: Windows>(
+    window: &W::Window<'_>,
+    action: Action,
+    piece: Piece,
+    apply: bool,
+) -> Result<Result<(), Refused>, W::Error> {
+    let Ok(kernel) = W::KERNELS.find(action) else {
+        return Ok(Err(Reason::UnsupportedElement.into()));
+    };
+    // SAFETY: called below only on blocks found inside the part or a region.
+    let run =
+        |part: &Piece| if apply { unsafe { window.apply(action, kernel, part) } } else { Ok(()) };
+
+    if let Some(size) = window.size() {
+        if piece.lies_within(0..size) {
+            return run(&piece).map(Ok);
+        }
+        let last = piece.target.at(piece.count.saturating_sub(1));
+        let offset = if piece.target.stride < 0 { last } else { piece.target.start };
+        let bytes =
+            (last.wrapping_sub(piece.target.start) as i64).unsigned_abs().saturating_add(piece.len);
+        let figures = Refusal { offset: offset.into(), bytes: bytes.into(), limit: size.into() };
+        return Ok(Err(Refused(Reason::OutOfRange, figures)));
+    }
+
+    if window.region(piece.target.start)?.is_some_and(|region| piece.lies_within(region.range())) {
+        return run(&piece).map(Ok);
+    }
+    let find = |address| window.region(address);
+    let mut outcome = region::split(piece, action.unit(), find, |_, _| Ok(()))?;
+    if outcome.is_ok() {
+        outcome = region::split(piece, action.unit(), find, |_, part| run(part))?;
+    }
+    Ok(outcome.map_err(|address| {
+        Refused(Reason::NotAttached, Refusal { offset: address.into(), ..Refusal::default() })
+    }))
+}

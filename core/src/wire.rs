@@ -1,0 +1,252 @@
+//! The wire format: what an origin engine and a target engine say to each other.
+//!
+//! Each direction is a stream of records. Integers are little-endian, and data is padded to a
+//! multiple of eight bytes. Every request is self-contained, so a target buffers nothing.
+//!
+//! | Request | Bytes |
+//! |---|---|
+//! | [`Request`] | 24 |
+//! | the stride, if `count` is above 1 | 8 |
+//! | the operands, if the verb carries data | `len * count * operands` |
+//!
+//! | Reply | Bytes |
+//! |---|---|
+//! | [`Reply`] | 8 |
+//! | the data fetched, or a [`Refusal`] | `value`, or 24 |
+
+use zerocopy::little_endian::{I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
+
+use crate::transfer::{Action, Kind};
+use crate::{Element, Error};
+
+/// The version of this format. Peers compare it before they exchange a record.
+pub const VERSION: u32 = 1;
+
+/// What a request asks for.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(u8)]
+pub enum Verb {
+    /// The first record of an operation, and a fragment of it.
+    Operate,
+    /// A later fragment. It is skipped if an earlier record of its operation was refused.
+    OperateMore,
+    /// The first record of an operation, which only checks blocks that it will reach.
+    Check,
+    /// A later check.
+    CheckMore,
+    /// Requests a shared lock, answered by [`Answer::Granted`].
+    LockShared,
+    /// Requests an exclusive lock.
+    LockExclusive,
+    /// Releases a granted lock.
+    Unlock,
+    /// Answered by [`Answer::Flushed`] once everything before it is applied.
+    Flush,
+}
+
+/// The start of every request.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Request {
+    /// What is asked.
+    pub verb: Verb,
+    /// The operation, for the verbs that belong to one.
+    pub action: Action,
+    /// The target's handle for the window.
+    pub window: U32,
+    /// The first block's offset in the window.
+    pub offset: U64,
+    /// The bytes in a block in the low 48 bits, and the number of blocks in the high 16.
+    pub blocks: U64,
+}
+
+impl Request {
+    /// The most blocks that one request describes.
+    pub const MAX_COUNT: u64 = u16::MAX as u64;
+    /// The longest block that one request describes.
+    pub const MAX_LEN: u64 = (1 << 48) - 1;
+
+    /// The bytes in a block.
+    #[inline(always)]
+    pub const fn block_len(&self) -> u64 {
+        self.blocks.get() & Self::MAX_LEN
+    }
+
+    /// The number of blocks.
+    #[inline(always)]
+    pub const fn count(&self) -> u64 {
+        self.blocks.get() >> 48
+    }
+}
+
+/// The distance between a request's blocks.
+pub type Stride = I64;
+
+/// What a reply says.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(u8)]
+pub enum Answer {
+    /// The oldest fetch has its data, of `value` bytes.
+    Data,
+    /// The oldest fetch has no data, because its operation was refused.
+    Skipped,
+    /// A request on the window `value` was refused. A [`Refusal`] follows.
+    Refused,
+    /// The lock on the window `value` is held.
+    Granted,
+    /// A flush of the window `value` is complete.
+    Flushed,
+}
+
+/// Why a target refused a request.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(u8)]
+pub enum Reason {
+    /// Nothing was refused.
+    None,
+    /// The handle names no window.
+    StaleWindow,
+    /// The blocks pass the end of the window.
+    OutOfRange,
+    /// The blocks leave the attached regions.
+    NotAttached,
+    /// The target has no kernel for the element type.
+    UnsupportedElement,
+    /// The window has no lock.
+    NoLocks,
+    /// The origin holds or awaits this lock already.
+    AlreadyLocked,
+    /// The origin does not hold the lock that it releases.
+    NotLocked,
+    /// The origin holds as many locks as the target can record.
+    TooManyLocks,
+}
+
+/// The start of every reply.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Reply {
+    /// What it says.
+    pub answer: Answer,
+    /// Why, if it is a refusal.
+    pub reason: Reason,
+    /// The operation that it answers, if any.
+    pub kind: Kind,
+    /// That operation's element type.
+    pub element: Element,
+    /// A length or a window, as `answer` says.
+    pub value: U32,
+}
+
+/// The figures of a refusal.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Refusal {
+    /// The lowest byte asked for, or the first that is not attached.
+    pub offset: U64,
+    /// The bytes from there to the highest.
+    pub bytes: U64,
+    /// The window's size, or the limit that was reached.
+    pub limit: U64,
+}
+
+impl Refusal {
+    /// The error that the origin reports for this refusal by `rank`.
+    pub fn error(&self, reply: &Reply, rank: usize) -> Error {
+        let (offset, bytes, limit) = (self.offset.get(), self.bytes.get(), self.limit.get());
+        let Reply { kind, element, .. } = *reply;
+        match reply.reason {
+            Reason::None => Error::Malformed { what: "a refusal without a reason" },
+            Reason::StaleWindow => Error::StaleWindow { handle: reply.value.get() },
+            Reason::OutOfRange => {
+                Error::OutOfRange { kind, bytes, offset: offset as i64, rank, size: limit }
+            }
+            Reason::NotAttached => Error::NotAttached { kind, address: offset, rank },
+            Reason::UnsupportedElement => Error::UnsupportedElement { element },
+            Reason::NoLocks => Error::NoLocks,
+            Reason::AlreadyLocked => Error::AlreadyLocked { rank },
+            Reason::NotLocked => Error::NotLocked { call: "unlock", rank },
+            Reason::TooManyLocks => {
+                Error::Full { what: "an origin's locks", limit: limit as usize }
+            }
+        }
+    }
+}
+
+/// The bytes that `len` bytes of data take in a stream.
+#[inline(always)]
+pub const fn padded(len: u64) -> u64 {
+    (len + 7) & !7
+}
+
+/// The most that a target replies to a request which fetches `fetched` bytes: the data, or a
+/// refusal and word that the fetch was skipped.
+#[inline(always)]
+pub const fn reply_room(fetched: u64) -> u64 {
+    const REFUSED: u64 = (2 * size_of::<Reply>() + size_of::<Refusal>()) as u64;
+    let data = size_of::<Reply>() as u64 + padded(fetched);
+    if data > REFUSED { data } else { REFUSED }
+}
+
+/// Splits a record off the front of `input`, or gives `None` if it has not all arrived.
+#[inline(always)]
+pub(crate) fn read<T: TryFromBytes>(input: &[u8]) -> Result<Option<(T, &[u8])>, Error> {
+    let Some((bytes, rest)) = input.split_at_checked(size_of::<T>()) else { return Ok(None) };
+    match T::try_read_from_bytes(bytes) {
+        Ok(record) => Ok(Some((record, rest))),
+        Err(_) => Err(Error::Malformed { what: "an unknown code in a header" }),
+    }
+}
+
+/// Fills a buffer from the front.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Writer<'a> {
+    /// Continues after the first `len` bytes of `buffer`.
+    #[inline(always)]
+    pub fn new(buffer: &'a mut [u8], len: usize) -> Self {
+        Self { len: len.min(buffer.len()), buffer }
+    }
+
+    /// The bytes filled.
+    #[inline(always)]
+    pub const fn written(&self) -> usize {
+        self.len
+    }
+
+    /// The bytes left.
+    #[inline(always)]
+    pub const fn room(&self) -> u64 {
+        (self.buffer.len() - self.len) as u64
+    }
+
+    /// The unfilled rest, for data that [`advance`](Self::advance) then takes in.
+    #[inline(always)]
+    pub(crate) fn rest(&mut self) -> &mut [u8] {
+        self.buffer.get_mut(self.len..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, bytes: u64) {
+        self.len += bytes.min(self.room()) as usize;
+    }
+
+    /// Appends a record that the caller has found room for.
+    #[inline(always)]
+    pub(crate) fn put<T: IntoBytes + Immutable>(&mut self, record: &T) {
+        if record.write_to_prefix(self.rest()).is_ok() {
+            self.len += size_of::<T>();
+        }
+    }
+}
