@@ -1,0 +1,150 @@
+"""Times farside beside its peers and the machine's floors, and writes tables and plots.
+
+The contenders take turns over several rounds, on two ranks bound to cores, and every run checks
+the data that it moved. The exit status says whether farside's was right; times are never judged.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import plots
+import programs
+from catalog import CELLS, CONTENDERS, FLAVORS, FLOORS, MACHINE, MESSAGES, SUITES, Key, takes_part
+from report import Report
+from rounds import Results, measure
+
+
+def subset_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = text.split(",")
+        if unknown := [word for word in chosen if word not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return [word for word in choices if word in chosen]
+
+    return parse
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    lists: dict[str, Collection[str]] = {
+        "--suites": SUITES,
+        "--cells": CELLS,
+        "--flavors": FLAVORS,
+        "--contenders": [contender.name for contender in CONTENDERS],
+    }
+    for option, choices in lists.items():
+        parser.add_argument(
+            option,
+            type=subset_of(choices),
+            default=list(choices),
+            metavar="A,B",
+            help=f"some of: {', '.join(choices)}",
+        )
+    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
+    parser.add_argument(
+        "--milliseconds",
+        type=positive,
+        default=20,
+        help="how long each cell is timed in each round; default: %(default)s",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="only check the data: one round of 1 ms per cell"
+    )
+    parser.add_argument("--out", type=Path, help="where the results go; default: target/benches")
+    options = parser.parse_args()
+    if options.quick:
+        options.rounds = options.milliseconds = 1
+    return options
+
+
+def chosen_keys(options: argparse.Namespace) -> list[Key]:
+    cells = [f"{flavor}/{cell}" for flavor in options.flavors for cell in options.cells]
+    names = {"floors": list(FLOORS), "pingpong": list(MESSAGES)}
+    contenders = [contender for contender in CONTENDERS if contender.name in options.contenders]
+    keys = (
+        Key(suite, name, contender)
+        for suite in options.suites
+        for contender in (*contenders, MACHINE)
+        for name in names.get(suite, cells)
+    )
+    return list(filter(takes_part, keys))
+
+
+def describe(options: argparse.Namespace, keys: list[Key]) -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    hosts = {key.contender.host for key in keys if key.contender.kind != "rust"}
+    facts = [
+        f"{model[1] if model else platform.machine()} with {len(os.sched_getaffinity(0))} CPUs",
+        f"Linux {platform.release()}",
+        *(f"{mpi.title} {programs.version(mpi.name)}" for mpi in CONTENDERS if mpi.name in hosts),
+        *(f"{name}={value}" for name, value in os.environ.items() if name.startswith("FARSIDE_")),
+    ]
+    text = (
+        f"`{shlex.join(['benches/run', *sys.argv[1:]])}` on {', '.join(facts)}. "
+        f"Two ranks, bound to cores; {options.rounds} x {options.milliseconds} ms for each cell."
+    )
+    return (
+        f"{text} **This run only checks data: its times mean nothing.**" if options.quick else text
+    )
+
+
+def save_samples(results: Results, path: Path) -> None:
+    records = [
+        {"suite": suite, "name": name, "contender": contender.name, "nanoseconds": times}
+        for (suite, name, contender), times in results.samples.items()
+    ]
+    path.write_text(json.dumps(records, indent=1) + "\n")
+
+
+def main() -> int:
+    options = parse_options()
+    keys = chosen_keys(options)
+    if not keys:
+        sys.exit("benches/run: none of those contenders has any of those cells")
+    directory = options.out or programs.target_directory() / "benches"
+    directory.mkdir(parents=True, exist_ok=True)
+
+    results = measure(keys, options.rounds, options.milliseconds / 1000)
+
+    save_samples(results, directory / "samples.json")
+    report = Report(results)
+    text = report.markdown(describe(options, keys))
+    (directory / "results.md").write_text(text)
+    plots.draw(report.scores, directory)
+    print(text)
+    print(f"The tables, plots and samples are in {directory}", file=sys.stderr)
+
+    # A peer's bug in a cell is only reported. A peer that never ran would inflate the speed-ups.
+    ran = {(key.suite, key.contender) for key in results.samples}
+    fatal = [
+        key
+        for key in results.failures
+        if key.contender.is_farside or (key.suite, key.contender) not in ran
+    ]
+    excused = len(results.failures) - len(fatal)
+    note = f", {excused} left out because a peer or the machine failed" if excused else ""
+    print(f"{len(results.samples)} passed, {len(fatal)} failed{note}")
+    return 1 if fatal else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"benches/run: `{shlex.join(error.cmd)}` failed")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,122 @@
+"""Writes the results as Markdown."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from catalog import CELLS, CONTENDERS, FLAVORS, FLOORS, LANGUAGES, MACHINE, MESSAGES, Key
+from rounds import Results
+from scores import GROUPS, Scores
+
+ABSENT = "-"
+Rows = Iterable[Sequence[str]]
+
+
+def nanoseconds(time: float) -> str:
+    return f"{time:.1f}" if time < 100 else f"{time:,.0f}"
+
+
+def factor(speedup: float | None) -> str:
+    if speedup is None:
+        return ABSENT
+    return f"{speedup:.2f}x" if speedup < 100 else f"{speedup:,.0f}x"
+
+
+def table(title: str, header: Sequence[str], rows: Rows) -> str:
+    """A section without its empty rows and columns, or nothing if all are empty."""
+    body = [row for row in rows if any(entry != ABSENT for entry in row[1:])]
+    if not body:
+        return ""
+    columns = [column for column in zip(header, *body, strict=True) if set(column[1:]) != {ABSENT}]
+    lines: list[list[str]] = [[] for _ in range(len(body) + 2)]
+    for index, (heading, *entries) in enumerate(columns):
+        width = max(3, *map(len, (heading, *entries)))
+        rule = "-" * (width - 1) + (":" if index else "-")
+        for line, entry in zip(lines, (heading, rule, *entries), strict=True):
+            line.append(entry.rjust(width) if index else entry.ljust(width))
+    return f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+class Report:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.scores = Scores(results.samples)
+        self.farsides = [contender for contender in CONTENDERS if contender.is_farside]
+
+    def markdown(self, setting: str) -> str:
+        introduction = (
+            f"# farside beside its peers\n\n{setting}\n\n"
+            "Times are nanoseconds per operation: the median over the rounds of each round's mean. "
+            "Each operation is followed by a flush; a rate is per operation in batches of 64. "
+            "A speed-up is the time of the fastest peer in that cell, shown in bold, over "
+            "farside's. The user's memory means created and dynamic windows.\n"
+        )
+        return "\n".join(filter(None, (introduction, *self.sections())))
+
+    def sections(self) -> Iterator[str]:
+        titles = [contender.title for contender in self.farsides]
+        yield table("Geometric means of the speed-ups", ["Group", *titles], self.means())
+        header = ["Work", *(contender.title for contender in CONTENDERS)]
+        header += [title.replace("farside", "Speed-up") for title in titles]
+        for flavor, title in FLAVORS.items():
+            rows = (self.cell("cells", f"{flavor}/{cell}", CELLS[cell]) for cell in CELLS)
+            yield table(title, header, rows)
+        for suite, title in LANGUAGES.items():
+            rows = (
+                self.cell(suite, f"{flavor}/{cell}", f"{flavor}: {CELLS[cell]}")
+                for flavor in FLAVORS
+                for cell in CELLS
+            )
+            yield table(title, header, rows)
+        header = ["Round trip", "Alone", "With farside", "Change", "Spread of the host's rounds"]
+        yield table("Two-sided ping-pong with no window", header, self.pingpongs())
+        yield table("Floors", ["Step", "Median", "Lowest", "Highest"], self.floors())
+        failures = (
+            [f"{key.contender.title}: {key.suite} {key.name}", why]
+            for key, why in self.results.failures.items()
+        )
+        yield table("Failures", ["Cell", "What happened"], failures)
+
+    def time(self, key: Key) -> str:
+        if key in self.scores.medians:
+            return nanoseconds(self.scores.medians[key])
+        return "failed" if key in self.results.failures else ABSENT
+
+    def cell(self, suite: str, name: str, label: str) -> list[str]:
+        keys = [Key(suite, name, contender) for contender in CONTENDERS]
+        fastest = self.scores.fastest_peer(suite, name)
+        times = (f"**{self.time(key)}**" if key == fastest else self.time(key) for key in keys)
+        speedups = (factor(self.scores.speedup(key)) for key in keys if key.contender.is_farside)
+        return [label, *times, *speedups]
+
+    def means(self) -> Rows:
+        for group in GROUPS:
+            row, size = [group.title], len(group.names)
+            for contender in self.farsides:
+                mean, count = self.scores.mean(group, contender) or (None, size)
+                row.append(factor(mean) + (f" ({count} of {size} cells)" if count < size else ""))
+            yield row
+
+    def pingpongs(self) -> Rows:
+        hosts = {contender.name: contender for contender in CONTENDERS}
+        medians = self.scores.medians
+        for farside in (contender for contender in CONTENDERS if contender.kind == "preloaded"):
+            host = hosts[farside.host]
+            for name, label in MESSAGES.items():
+                alone, loaded = Key("pingpong", name, host), Key("pingpong", name, farside)
+                change = spread = ABSENT
+                if alone in medians and loaded in medians:
+                    change = f"{medians[loaded] / medians[alone] - 1:+.1%}"
+                    times = self.results.samples[alone]
+                    spread = f"{(max(times) - min(times)) / medians[alone]:.1%}"
+                yield [
+                    f"{host.title}, {label}",
+                    self.time(alone),
+                    self.time(loaded),
+                    change,
+                    spread,
+                ]
+
+    def floors(self) -> Rows:
+        for name, label in FLOORS.items():
+            key = Key("floors", name, MACHINE)
+            if times := self.results.samples.get(key):
+                yield [label, self.time(key), nanoseconds(min(times)), nanoseconds(max(times))]

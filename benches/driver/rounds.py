@@ -1,0 +1,114 @@
+"""Lets the contenders take turns, and collects their times."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import programs
+from catalog import Contender, Key
+
+# A run that takes this much longer than its cells should is hanging.
+SLACK_SECONDS = 30
+
+
+@dataclass
+class Results:
+    # Nanoseconds, one figure for each round.
+    samples: dict[Key, list[float]] = field(default_factory=dict)
+    # A cell that fails in any round has no samples.
+    failures: dict[Key, str] = field(default_factory=dict)
+
+    def fail(self, key: Key, why: str) -> None:
+        print(f"{key.contender.title}, {key.suite} {key.name}: {why}", file=sys.stderr)
+        self.samples.pop(key, None)
+        self.failures[key] = why
+
+
+@dataclass(frozen=True)
+class Run:
+    # What the program printed for each name that it finished.
+    printed: dict[str, str]
+    stderr: str
+    # Empty if it exited in good order.
+    trouble: str
+
+
+def execute(command: programs.Command, seconds: float, names: Sequence[str]) -> Run:
+    with subprocess.Popen(
+        (*command.words, str(seconds), *names),
+        env=command.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=SLACK_SECONDS + 5 * seconds * len(names))
+            trouble = f"exited with status {process.returncode}" if process.returncode else ""
+        except subprocess.TimeoutExpired:
+            # Unlike SIGKILL, this lets the launcher end its ranks.
+            process.terminate()
+            try:
+                stdout, stderr = process.communicate(timeout=SLACK_SECONDS)
+            finally:
+                process.kill()
+            trouble = "timed out"
+    lines = (line.split() for line in stdout.splitlines() if line.startswith("result "))
+    return Run({name: value for _, name, value in lines}, stderr, trouble)
+
+
+def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
+    """Runs one contender's cells of one suite, and carries on behind a cell that brings it down."""
+    command = programs.command(keys[0].contender, keys[0].suite)
+    left = [key for key in keys if key not in results.failures]
+    while left:
+        run = execute(command, seconds, [key.name for key in left])
+        finished = [key for key in left if key.name in run.printed]
+        left = left[len(finished) :]
+        for key in finished:
+            if run.printed[key.name] == "wrong":
+                results.fail(key, "refused" if key.suite == "floors" else "wrong data")
+            else:
+                results.samples.setdefault(key, []).append(float(run.printed[key.name]))
+        if finished and keys[0].contender.kind == "peer":
+            # Open MPI now and then crashes between windows. Dropping its cell could flatter
+            # farside, so the cell gets another try as the first of a new process.
+            continue
+        if left or run.trouble:
+            print(run.stderr[-2000:], file=sys.stderr)
+            results.fail(left.pop(0) if left else finished[-1], run.trouble or "gave no result")
+        if left and all(key in results.failures for key in keys[:3]):
+            for key in left:
+                results.fail(key, "not tried, because the first three cells failed")
+            return
+
+
+def require_farside_serves(key: Key) -> None:
+    """A library that failed to take over would have its host's times reported as its own."""
+    plain = programs.command(key.contender, key.suite)
+    counting = programs.Command(plain.words, plain.environment | {"FARSIDE_STATS": "1"})
+    run = execute(counting, 0, [key.name])
+    if run.trouble or not any(line.startswith("farside:") for line in run.stderr.splitlines()):
+        sys.exit(f"{run.stderr}\n{key.contender.title} does not serve the {key.suite} suite")
+
+
+def measure(keys: Sequence[Key], rounds: int, seconds: float) -> Results:
+    turns: dict[tuple[str, Contender], list[Key]] = {}
+    for key in keys:
+        turns.setdefault((key.suite, key.contender), []).append(key)
+    # Everything is built before anything is timed.
+    for (suite, contender), cells in turns.items():
+        programs.command(contender, suite)
+        if contender.kind == "preloaded" and suite != "pingpong":
+            require_farside_serves(cells[0])
+
+    results = Results()
+    for number in range(rounds):
+        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        # Back and forth, so that a machine that drifts favours nobody.
+        for cells in list(turns.values())[:: -1 if number % 2 else 1]:
+            # A difference of 2% needs longer to show than a factor of two.
+            take_turn(cells, seconds * (5 if cells[0].suite == "pingpong" else 1), results)
+    return results

@@ -1,0 +1,51 @@
+"""Checks the arithmetic behind the published figures: python3 benches/driver/test_scores.py"""
+
+import unittest
+
+from catalog import CONTENDERS, Key
+from scores import GROUPS, Scores
+
+BY_NAME = {contender.name: contender for contender in CONTENDERS}
+FARSIDE = BY_NAME["farside-mpich"]
+
+
+def scores(times: dict[str, dict[str, list[float]]]) -> Scores:
+    return Scores(
+        {
+            Key("cells", name, BY_NAME[contender]): samples
+            for name, row in times.items()
+            for contender, samples in row.items()
+        }
+    )
+
+
+class ScoresTest(unittest.TestCase):
+    def test_the_peer_with_the_lowest_median_is_the_one_to_beat(self) -> None:
+        row: dict[str, list[float]] = {
+            "mpich": [1, 50, 60],
+            "openmpi-ucx": [20, 30, 900],
+            "farside-mpich": [10],
+            "farside-rust": [2],
+        }
+        key = Key("cells", "create/put", FARSIDE)
+        self.assertEqual(scores({"create/put": row}).speedup(key), 3)
+
+    def test_means_are_geometric_and_leave_out_what_is_reported_apart(self) -> None:
+        result = scores(
+            {
+                "allocate/put": {"mpich": [8], "openmpi": [99], "farside-mpich": [1]},
+                "dynamic/fence": {"mpich": [99], "openmpi": [1], "farside-mpich": [2]},
+                "create/get": {"farside-mpich": [1]},
+                "create/busy": {"mpich": [1000], "farside-mpich": [1]},
+                "create/fresh-type": {"mpich": [1000], "farside-mpich": [1]},
+                "alloc-mem/put": {"mpich": [1000], "farside-mpich": [1]},
+            }
+        )
+        (everything,) = (group for group in GROUPS if "all three" in group.title)
+        mean, cells = result.mean(everything, FARSIDE) or (0.0, 0)
+        self.assertAlmostEqual(mean, 2)
+        self.assertEqual((cells, len(everything.names)), (2, 48))
+
+
+if __name__ == "__main__":
+    unittest.main()
