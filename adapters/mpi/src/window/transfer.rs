@@ -1,0 +1,272 @@
+//! Translates the arguments of an operation.
+//!
+//! Each has a short path, for one predefined type on all sides, which is inlined into the exported
+//! function. Anything else, errors included, takes the general path.
+//!
+//! The addresses in a [`Local`] come from the program. By MPI's contract they are valid for their
+//! counts and types until the operation is locally complete, which is all that the calls into
+//! [`farside::raw`] below rely on.
+
+use std::ffi::c_int;
+
+use farside::raw::{Buffer, Op, Target};
+
+use super::Win;
+use crate::datatype::predefined::Dense;
+use crate::datatype::{Datatype, Purpose};
+use crate::error::{Failure, Result};
+use crate::handle::RawHandle;
+use crate::host::Class;
+
+/// The origin's or the result's buffer, as the program described it.
+#[derive(Clone, Copy)]
+pub struct Local {
+    pub address: *mut u8,
+    pub count: i64,
+    pub datatype: RawHandle,
+}
+
+/// The target's memory, as the program described it.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub rank: c_int,
+    pub disp: i64,
+    pub count: i64,
+    pub datatype: RawHandle,
+}
+
+/// A count of any predefined type that is below this has a size in bytes that does not overflow.
+const SHORT_PATH_COUNT: i64 = 1 << 56;
+
+impl Win {
+    /// The type of `target`, if the short path can take it and `local` is just like it.
+    #[inline(always)]
+    fn dense(&self, local: Local, target: Remote) -> Option<Dense> {
+        let width = self.host().width;
+        let alike = local.count == target.count
+            && width.narrow(local.datatype) == width.narrow(target.datatype);
+        let valid = (0..SHORT_PATH_COUNT).contains(&target.count)
+            && target.rank >= 0
+            && !local.address.is_null();
+        if alike && valid { self.tables().dense(width.narrow(target.datatype)) } else { None }
+    }
+
+    #[inline(always)]
+    fn op(&self, op: RawHandle) -> Option<Op> {
+        self.tables().op(self.host().handle(op))
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_put(&self, origin: Local, target: Remote) -> Result<()> {
+        let Some(dense) = self.dense(origin, target) else {
+            return self.general_put(fresh(origin), fresh(target));
+        };
+        let bytes = target.count as usize * dense.size();
+        // SAFETY: see the top of this file.
+        Ok(unsafe { self.put(origin.address, bytes, target.rank as usize, target.disp) }?)
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_get(&self, result: Local, target: Remote) -> Result<()> {
+        let Some(dense) = self.dense(result, target) else {
+            return self.general_get(fresh(result), fresh(target));
+        };
+        let bytes = target.count as usize * dense.size();
+        // SAFETY: see the top of this file.
+        Ok(unsafe { self.get(result.address, bytes, target.rank as usize, target.disp) }?)
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_accumulate(
+        &self,
+        origin: Local,
+        target: Remote,
+        op: RawHandle,
+    ) -> Result<()> {
+        let (Some(dense), Some(known)) = (self.dense(origin, target), self.op(op)) else {
+            return self.general_accumulate(fresh(origin), fresh(target), op);
+        };
+        let (count, rank) = (target.count as usize, target.rank as usize);
+        // SAFETY: see the top of this file.
+        Ok(unsafe {
+            self.accumulate(origin.address, count, dense.element, known, rank, target.disp)
+        }?)
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_get_accumulate(
+        &self,
+        origin: Local,
+        result: Local,
+        target: Remote,
+        op: RawHandle,
+    ) -> Result<()> {
+        if let (Some(dense), Some(op)) = (self.dense(result, target), self.op(op))
+            && (op == Op::NoOp || self.dense(origin, target).is_some())
+        {
+            let (origin, result) = (origin.address, result.address);
+            let (count, rank) = (target.count as usize, target.rank as usize);
+            // SAFETY: see the top of this file.
+            return Ok(unsafe {
+                self.get_accumulate(origin, result, count, dense.element, op, rank, target.disp)
+            }?);
+        }
+        self.general_get_accumulate(fresh(origin), fresh(result), fresh(target), op)
+    }
+
+    #[inline(always)]
+    pub(super) fn serve_compare_and_swap(
+        &self,
+        origin: *mut u8,
+        compare: *mut u8,
+        result: *mut u8,
+        target: Remote,
+    ) -> Result<()> {
+        let dense = self.tables().dense(self.host().handle(target.datatype));
+        let present = !(origin.is_null() || compare.is_null() || result.is_null());
+        match dense {
+            Some(Dense { element, .. }) if present && !self.is_null_rank(target.rank) => {
+                let rank = target.rank as usize;
+                // SAFETY: see the top of this file.
+                Ok(unsafe {
+                    self.compare_and_swap(origin, compare, result, element, rank, target.disp)
+                }?)
+            }
+            _ => self.refuse_compare_and_swap(target.rank, dense.is_some()),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse_compare_and_swap(&self, rank: c_int, type_is_dense: bool) -> Result<()> {
+        if self.is_null_rank(rank) {
+            self.to_null_rank()
+        } else if type_is_dense {
+            Err(null_buffer())
+        } else {
+            Err(Failure::new(
+                Class::Type,
+                "the datatype is not a predefined integer, logical or byte",
+            ))
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn general_put(&self, origin: Local, target: Remote) -> Result<()> {
+        self.describe([origin], target, Purpose::Copy, |[origin], target| {
+            // SAFETY: see the top of this file.
+            Ok(unsafe { self.put_with(origin, target) }?)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn general_get(&self, result: Local, target: Remote) -> Result<()> {
+        self.describe([result], target, Purpose::Copy, |[result], target| {
+            // SAFETY: see the top of this file.
+            Ok(unsafe { self.get_with(result, target) }?)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn general_accumulate(&self, origin: Local, target: Remote, op: RawHandle) -> Result<()> {
+        let op = self.op(op).ok_or_else(unknown_op)?;
+        self.describe([origin], target, Purpose::Accumulate, |[origin], target| {
+            // SAFETY: see the top of this file.
+            Ok(unsafe { self.accumulate_with(origin, target, op) }?)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn general_get_accumulate(
+        &self,
+        origin: Local,
+        result: Local,
+        target: Remote,
+        op: RawHandle,
+    ) -> Result<()> {
+        let op = self.op(op).ok_or_else(unknown_op)?;
+        // With `MPI_NO_OP` the origin's arguments may be anything, and its data is not read.
+        let origin = if op == Op::NoOp { result } else { origin };
+        self.describe([origin, result], target, Purpose::Accumulate, |[origin, result], target| {
+            // SAFETY: see the top of this file.
+            Ok(unsafe { self.get_accumulate_with(origin, result, target, op) }?)
+        })
+    }
+
+    /// Checks the arguments, and lends `operation` their layouts.
+    #[inline]
+    fn describe<const N: usize>(
+        &self,
+        locals: [Local; N],
+        target: Remote,
+        purpose: Purpose,
+        operation: impl FnOnce([Buffer; N], Target) -> Result<()>,
+    ) -> Result<()> {
+        if self.is_null_rank(target.rank) {
+            return self.to_null_rank();
+        }
+        let target_type = self.datatype(target.count, target.datatype)?;
+        // A buffer of the target's type needs no look-up of its own.
+        let mut types = [const { None }; N];
+        for (local, own) in locals.iter().zip(&mut types) {
+            let host = self.host();
+            if local.count != target.count
+                || host.handle(local.datatype) != host.handle(target.datatype)
+            {
+                *own = Some(self.datatype(local.count, local.datatype)?);
+            }
+            // A null address is `MPI_BOTTOM`, which means something only with a derived type.
+            let predefined = own.as_ref().unwrap_or(&target_type).is_predefined();
+            if local.address.is_null() && local.count > 0 && predefined {
+                return Err(null_buffer());
+            }
+        }
+        let buffers = std::array::from_fn(|i| Buffer {
+            address: locals[i].address,
+            count: locals[i].count as u64,
+            layout: types[i].as_ref().unwrap_or(&target_type).layout(purpose),
+        });
+        let (rank, count) = (target.rank as usize, target.count as u64);
+        operation(
+            buffers,
+            Target { rank, disp: target.disp, count, layout: target_type.layout(purpose) },
+        )
+    }
+
+    #[inline]
+    fn datatype(&self, count: i64, datatype: RawHandle) -> Result<Datatype> {
+        let host = self.host();
+        match host.handle(datatype) {
+            _ if count < 0 => {
+                Err(Failure::new(Class::Count, format_args!("the count {count} is negative")))
+            }
+            // MPICH lets nothing have no type.
+            null if null == host.datatype_null && count == 0 => Datatype::new(host.byte),
+            datatype => Datatype::new(datatype),
+        }
+    }
+
+    fn to_null_rank(&self) -> Result<()> {
+        if self.holds_null_lock() { Ok(()) } else { Ok(self.check_epoch()?) }
+    }
+}
+
+/// A copy for the general path. Without it the short path would store the original in memory.
+#[inline(always)]
+fn fresh<T: Copy>(value: T) -> T {
+    value
+}
+
+#[cold]
+fn null_buffer() -> Failure {
+    Failure::new(Class::Buffer, "a buffer is null")
+}
+
+#[cold]
+fn unknown_op() -> Failure {
+    Failure::new(Class::Op, "an accumulate takes only a predefined operation")
+}
