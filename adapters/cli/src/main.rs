@@ -36,6 +36,8 @@ enum Cli {
         #[command(flatten)]
         program: Program,
     },
+    /// Show the routes and limits found here, and why a route is unavailable
+    Info,
 }
 
 #[derive(Args)]
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
             run(ranks.into(), if no_bind { Binding::None } else { Binding::Cores }, &program)
         }
         Cli::Mpi { program } => mpi(&program),
+        Cli::Info => info(),
     }
 }
 
@@ -81,6 +84,16 @@ fn mpi(program: &Program) -> ExitCode {
     let cause = command.exec();
     let name = command.get_program().display();
     fail(format_args!("cannot start `{name}`: {cause}"), exec_status(&cause))
+}
+
+fn info() -> ExitCode {
+    match write!(io::stdout(), "{}", farside::Report::gather()) {
+        // A reader such as `head` may stop early.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            fail(format_args!("cannot write the report: {error}"), 1)
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 /// The status that a shell gives when it cannot execute a program.
