@@ -25,7 +25,7 @@ class ScoresTest(unittest.TestCase):
             "mpich": [1, 50, 60],
             "openmpi-ucx": [20, 30, 900],
             "farside-mpich": [10],
-            "farside-rust": [2],
+            "farside-openmpi": [2],
         }
         key = Key("cells", "create/put", FARSIDE)
         self.assertEqual(scores({"create/put": row}).speedup(key), 3)
