@@ -82,6 +82,26 @@ unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
     }
 }
 
+/// Copies `len` bytes of the target's to `result`, and then combines the origin's into them.
+///
+/// # Safety
+///
+/// All three hold `len` bytes, which are whole elements for `kernel`.
+#[inline(always)]
+pub unsafe fn fetch_and_op(
+    kernel: Kernel,
+    target: *mut u8,
+    origin: *const u8,
+    result: *mut u8,
+    len: usize,
+) {
+    // SAFETY: the caller's promise, passed on.
+    unsafe {
+        copy(result, target, len);
+        kernel(target, origin, len);
+    }
+}
+
 /// Stores `new` at `target` if that holds `expected`, and gives what it held to `result`, which
 /// may be either operand.
 ///
@@ -131,15 +151,19 @@ pub unsafe fn piece(action: Action, kernel: Kernel, piece: &Piece) {
         match action.kind {
             Kind::Put => copy_blocks(target, origin, len, count),
             Kind::Get => copy_blocks(result, target, len, count),
-            Kind::Accumulate | Kind::GetAccumulate => {
-                // Block by block, because a target's layout may visit an element twice.
-                for i in 0..count {
-                    if action.kind == Kind::GetAccumulate {
-                        copy(result.pointer(i), target.pointer(i), len as usize);
-                    }
-                    kernel(target.pointer(i), origin.pointer(i), len as usize);
-                }
+            Kind::Accumulate => {
+                (0..count).for_each(|i| kernel(target.pointer(i), origin.pointer(i), len as usize));
             }
+            // Block by block, because a target's layout may visit an element twice.
+            Kind::GetAccumulate => (0..count).for_each(|i| {
+                fetch_and_op(
+                    kernel,
+                    target.pointer(i),
+                    origin.pointer(i),
+                    result.pointer(i),
+                    len as usize,
+                );
+            }),
             Kind::CompareAndSwap => {
                 let (new, len) = (origin.pointer(0), len as usize);
                 compare_and_swap(target.pointer(0), new, new.add(len), result.pointer(0), len);

@@ -80,10 +80,16 @@ impl Kernels {
         self
     }
 
+    /// The kernel for `op` on `element`, if there is one.
+    #[inline(always)]
+    pub const fn get(&self, element: Element, op: Op) -> Option<Kernel> {
+        self.0[element as usize][op as usize]
+    }
+
     /// The kernel for an action's element type and operation.
     #[inline(always)]
     pub const fn find(&self, Action { op, element, .. }: Action) -> Result<Kernel, Error> {
-        match self.0[element as usize][op as usize] {
+        match self.get(element, op) {
             Some(kernel) => Ok(kernel),
             None if element.supports(op) => Err(Error::UnsupportedElement { element }),
             None => Err(Error::UndefinedOp { op, element }),

@@ -112,6 +112,13 @@ pub struct Roots {
     used: Link,
 }
 
+impl Roots {
+    /// Empties the table.
+    pub fn clear(&self) {
+        [&self.regions, &self.empty, &self.free, &self.used].iter().for_each(|link| link.set(0));
+    }
+}
+
 /// A view of a table. To grow it, copy the entries to longer storage.
 ///
 /// ```

@@ -55,6 +55,9 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// A part of no bytes.
+    pub const EMPTY: Self = Self { size: 0, unit: 1 };
+
     /// Checks a size and a unit, both in bytes.
     pub fn new(size: i64, unit: i64) -> Result<Self, Error> {
         let size = checked_size(size)?;

@@ -157,10 +157,16 @@ pub struct Refusal {
     pub limit: U64,
 }
 
-impl Refusal {
-    /// The error that the origin reports for this refusal by `rank`.
-    pub fn error(&self, reply: &Reply, rank: usize) -> Error {
-        let (offset, bytes, limit) = (self.offset.get(), self.bytes.get(), self.limit.get());
+/// A whole refusal, as the origin receives it.
+#[derive(Clone, Copy, Debug)]
+pub struct Refused(pub Reply, pub Refusal);
+
+impl Refused {
+    /// The error to report, where the target is `rank` of the window.
+    pub fn error(&self, rank: usize) -> Error {
+        let Self(reply, figures) = self;
+        let (offset, bytes, limit) =
+            (figures.offset.get(), figures.bytes.get(), figures.limit.get());
         let Reply { kind, element, .. } = *reply;
         match reply.reason {
             Reason::None => Error::Malformed { what: "a refusal without a reason" },

@@ -4,7 +4,7 @@ use crate::lock::LockKind;
 use crate::observe::{Event, Observer};
 use crate::transfer::{Action, Blocks, Cutter, Kind, Piece};
 use crate::window::Handle;
-use crate::wire::{self, Answer, Refusal, Reply, Request, Stride, Verb, Writer};
+use crate::wire::{self, Answer, Refusal, Refused, Reply, Request, Stride, Verb, Writer};
 use crate::{Error, apply};
 
 const HEADER: u64 = (size_of::<Request>() + size_of::<Stride>()) as u64;
@@ -90,14 +90,14 @@ pub enum Control {
 }
 
 /// What a reply tells the adapter about a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Notice {
     /// Its lock is held.
     Granted,
     /// A flush is complete.
     Flushed,
     /// A request was refused; the next call that completes it reports this.
-    Refused(Error),
+    Refused(Refused),
 }
 
 /// Where a fetch's data goes.
@@ -110,17 +110,15 @@ struct Fetch {
 }
 
 /// An origin's end of its link to one target, with room for `FETCHES` unanswered fetches.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Origin<const FETCHES: usize> {
-    /// The target's rank, for messages.
-    rank: usize,
     fetches: heapless::Deque<Fetch, FETCHES>,
 }
 
 impl<const FETCHES: usize> Origin<FETCHES> {
-    /// A link to `rank`.
-    pub const fn new(rank: usize) -> Self {
-        Self { rank, fetches: heapless::Deque::new() }
+    /// A link with nothing under way.
+    pub const fn new() -> Self {
+        Self { fetches: heapless::Deque::new() }
     }
 
     /// How many fetches are unanswered.
@@ -217,7 +215,7 @@ impl<const FETCHES: usize> Origin<FETCHES> {
                 Answer::Skipped => drop(self.fetches.pop_front().ok_or(UNASKED)?),
                 Answer::Refused => {
                     let Some((refusal, next)) = wire::read::<Refusal>(after)? else { break };
-                    notify(window, Notice::Refused(refusal.error(&reply, self.rank)));
+                    notify(window, Notice::Refused(Refused(reply, refusal)));
                     after = next;
                 }
                 Answer::Granted => notify(window, Notice::Granted),

@@ -247,9 +247,11 @@ unsafe fn operate<W: Windows>(
     let Ok(kernel) = W::KERNELS.find(action) else {
         return Ok(Err(Reason::UnsupportedElement.into()));
     };
-    // SAFETY: called below only on blocks found inside the part or a region.
-    let run =
-        |part: &Piece| if apply { unsafe { window.apply(action, kernel, part) } } else { Ok(()) };
+    let run = |part: &Piece| match apply {
+        // SAFETY: this is called below only on blocks found inside the part or a region.
+        true => unsafe { window.apply(action, kernel, part) },
+        false => Ok(()),
+    };
 
     if let Some(size) = window.size() {
         if piece.lies_within(0..size) {

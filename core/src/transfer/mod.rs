@@ -113,18 +113,18 @@ impl<'a> Transfer<'a> {
         self.target.start
     }
 
-    /// Moves the target's layout to `start`.
-    #[inline]
-    pub const fn start_at(&mut self, start: u64) {
-        self.target.start = start;
-    }
-
     /// The operation as pieces, in the layouts' order.
     #[inline]
     pub fn pieces(&self) -> Pieces<'a> {
+        self.pieces_from(self.target.start)
+    }
+
+    /// The same, with the target's layout moved to `start`.
+    #[inline]
+    pub fn pieces_from(&self, start: u64) -> Pieces<'a> {
         Pieces {
             left: self.bytes,
-            target: Walk::new(Some(&self.target)),
+            target: Walk::new(Some(&Side { start, ..self.target })),
             origin: Walk::new(self.origin.as_ref()),
             result: Walk::new(self.result.as_ref()),
         }

@@ -1,0 +1,95 @@
+//! Active-target synchronization: fence, and post, start, complete and wait.
+//!
+//! A call that ends an epoch reports an operation that failed, but still ends the epoch, so that
+//! the other ranks are not left waiting.
+
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use farside_core::Error as Refusal;
+use farside_shm::Signal;
+
+use super::window::lock;
+use super::{Assertions, Result, Window};
+
+impl Window {
+    /// Completes every rank's operations, and waits for all ranks.
+    pub fn fence(&self, assertions: Assertions) -> Result<()> {
+        self.epochs.check_fence(assertions, self.any_locked())?;
+        let completed = self.complete_each(self.targets.iter(), true);
+        self.epochs.fenced(assertions);
+        self.group.barrier().and(completed)
+    }
+
+    /// Puts a group of `ranks` in `sorted`, if each is in the window and none is there twice.
+    fn check_group(&self, ranks: &[usize], sorted: &mut Vec<usize>) -> Result<()> {
+        self.group.check()?;
+        ranks.clone_into(sorted);
+        sorted.sort_unstable();
+        if let Some(&highest) = sorted.last() {
+            self.target(highest)?;
+        }
+        match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(Refusal::RepeatedRank { rank: pair[0] }.into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Exposes this rank's part to the origins `ranks`.
+    pub fn post(&self, ranks: &[usize], assertions: Assertions) -> Result<()> {
+        self.epochs.check_post(assertions)?;
+        self.check_group(ranks, &mut lock(&self.origins))?;
+        self.epochs.set_posted(true);
+        if assertions.contains(Assertions::NOCHECK) {
+            // The signals' other job: this rank's stores come before the origins' accesses.
+            fence(SeqCst);
+        } else {
+            ranks.iter().for_each(|&origin| self.group.signal(Signal::Post, origin));
+        }
+        Ok(())
+    }
+
+    /// Opens access to the targets `ranks`, once each has posted.
+    pub fn start(&self, ranks: &[usize], assertions: Assertions) -> Result<()> {
+        self.epochs.check_start(assertions, self.any_locked())?;
+        self.check_group(ranks, &mut lock(&self.started))?;
+        if !assertions.contains(Assertions::NOCHECK) {
+            ranks.iter().try_for_each(|&target| self.group.take(Signal::Post, target))?;
+        }
+        ranks.iter().for_each(|&target| self.targets[target].access.set_started(true));
+        self.epochs.started();
+        Ok(())
+    }
+
+    /// Completes the operations since [`start`](Self::start), and tells their targets.
+    pub fn complete(&self) -> Result<()> {
+        self.epochs.check_complete()?;
+        let started = lock(&self.started);
+        let completed = self.complete_each(started.iter().map(|&rank| &self.targets[rank]), true);
+        for &target in started.iter() {
+            self.targets[target].access.set_started(false);
+            self.group.signal(Signal::Complete, target);
+        }
+        self.epochs.closed();
+        completed
+    }
+
+    /// Waits until every origin named in [`post`](Self::post) has completed.
+    pub fn wait(&self) -> Result<()> {
+        self.epochs.check_wait("wait")?;
+        let taken = lock(&self.origins)
+            .drain(..)
+            .try_for_each(|origin| self.group.take(Signal::Complete, origin));
+        self.epochs.set_posted(false);
+        taken
+    }
+
+    /// Like [`wait`](Self::wait), but returns false instead of waiting.
+    pub fn test(&self) -> Result<bool> {
+        self.epochs.check_wait("test")?;
+        if self.group.poll(Signal::Complete, &lock(&self.origins))? {
+            self.wait().map(|()| true)
+        } else {
+            Ok(false)
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The core's layouts, with their nodes on the heap.
+
+use std::sync::Arc;
+
+use farside_core::layout::{self, Dimension, Node, View};
+
+use super::{Element, Result};
+
+/// A contiguous or plainly strided layout has no nodes, and so costs no allocation.
+#[derive(Clone, Debug)]
+struct Nodes(Option<Arc<Vec<Node>>>);
+
+impl AsRef<[Node]> for Nodes {
+    #[inline]
+    fn as_ref(&self) -> &[Node] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Which bytes of a buffer an operation touches. Offsets and strides count bytes. A layout never
+/// changes, and cloning one is cheap.
+#[derive(Clone, Debug)]
+pub struct Layout(layout::Layout<Nodes>);
+
+impl Layout {
+    #[inline]
+    fn share(compiled: layout::Layout<Vec<Node>>) -> Self {
+        Self(compiled.store(|nodes| Nodes((!nodes.is_empty()).then(|| Arc::new(nodes)))))
+    }
+
+    /// One element.
+    #[inline]
+    pub fn element(element: Element) -> Self {
+        Self(View::element(element).store(|_| Nodes(None)))
+    }
+
+    /// `count` copies, `stride` bytes apart.
+    pub fn repeat(&self, count: u64, stride: i64) -> Result<Self> {
+        Ok(Self::share(self.view().repeat(count, stride, Vec::new())?))
+    }
+
+    /// The `parts` one after another. Each is an offset, a number of copies one extent apart, and
+    /// a layout.
+    pub fn concat<'a>(parts: impl IntoIterator<Item = (i64, u64, &'a Self)>) -> Result<Self> {
+        let parts = parts.into_iter().map(|(offset, count, part)| (offset, count, part.view()));
+        Ok(Self::share(layout::Layout::concat(parts, Vec::new())?))
+    }
+
+    /// A rectangular section of an array of `self`. The first of `dimensions` varies fastest.
+    pub fn subarray(&self, dimensions: impl IntoIterator<Item = Dimension>) -> Result<Self> {
+        Ok(Self::share(self.view().store(<[Node]>::to_vec).subarray(dimensions)?))
+    }
+
+    /// The same bytes, with consecutive copies `extent` apart.
+    pub fn with_extent(&self, extent: i64) -> Self {
+        Self(self.0.clone().with_extent(extent))
+    }
+
+    /// The bytes that one copy touches.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.0.footprint().size
+    }
+
+    /// The distance between consecutive copies.
+    #[inline]
+    pub fn extent(&self) -> i64 {
+        self.0.extent()
+    }
+
+    /// The type of every element, or `None` if they differ.
+    #[inline]
+    pub fn element_type(&self) -> Option<Element> {
+        self.0.element_type()
+    }
+
+    #[inline]
+    pub(crate) fn view(&self) -> View<'_> {
+        self.0.view()
+    }
+}

@@ -1,0 +1,33 @@
+//! Windows of untyped bytes, with MPI's calls and its run-time checks.
+//!
+//! The safe API and the MPI library are both thin layers over this module. Use it to bind farside
+//! to another language or runtime.
+
+mod active;
+mod alloc_mem;
+mod communicator;
+mod create;
+mod layout;
+mod memory;
+mod operations;
+mod passive;
+mod window;
+
+pub use alloc_mem::{alloc_mem, free_mem};
+pub use communicator::Communicator;
+pub(crate) use communicator::{Member, agree};
+pub use create::Options;
+pub use farside_core::epoch::Assertions;
+pub use farside_core::hints::{HintError, Hints};
+pub use farside_core::layout::Dimension;
+pub use farside_core::lock::LockKind;
+pub use farside_core::window::Flavor;
+pub use farside_core::{Element, ErrorClass, Op};
+pub use farside_shm::wait::{set_host_progress, wait_until};
+pub use farside_shm::{Error, Result, progress};
+pub use layout::Layout;
+pub use memory::Memory;
+pub use operations::{Buffer, Target};
+pub use window::{Part, Window};
+
+pub use crate::settings::{Route, Settings, Stats, settings};

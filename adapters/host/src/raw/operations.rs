@@ -1,0 +1,358 @@
+//! Put, get, accumulate and compare-and-swap.
+//!
+//! Each contiguous form first tries to finish inline: a table look-up, the epoch and range checks,
+//! and the copy. Whatever that does not settle, errors included, takes the one general path.
+
+use std::ptr;
+
+use farside_core::transfer::{Action, Piece, Side, Transfer};
+use farside_core::{Error as Refusal, apply};
+use farside_shm::{KERNELS, stats};
+
+use super::window::Peer;
+use super::{Element, Flavor, Layout, Op, Result, Window};
+
+/// `count` copies of a layout in this process's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<'a> {
+    /// Where the first copy's offset 0 is.
+    pub address: *mut u8,
+    /// The number of copies.
+    pub count: u64,
+    /// The layout.
+    pub layout: &'a Layout,
+}
+
+/// `count` copies of a layout in a rank's part of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    /// The rank.
+    pub rank: usize,
+    /// Where the first copy's offset 0 is, in that rank's units; on a dynamic window, its address.
+    pub disp: i64,
+    /// The number of copies.
+    pub count: u64,
+    /// The layout.
+    pub layout: &'a Layout,
+}
+
+impl<'a> Buffer<'a> {
+    #[inline]
+    fn side(self) -> Option<Side<'a>> {
+        Some(Side {
+            start: self.address.expose_provenance() as u64,
+            count: self.count,
+            layout: self.layout.view(),
+        })
+    }
+}
+
+/// # Safety of the operations
+///
+/// An origin buffer must be valid for reads during the call, and is free again when it returns. A
+/// result buffer must be valid for writes, and be left alone, until the operation is complete:
+/// after [`complete_locally`](Self::complete_locally), a flush, or the end of the epoch.
+#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
+impl Window {
+    /// The target and the offset of `len` bytes, if they are mapped and may be accessed now.
+    #[inline(always)]
+    fn mapped(&self, rank: usize, disp: i64, len: usize) -> Option<(&Peer, u64)> {
+        let target = self.targets.get(rank).filter(|target| self.epochs.is_open(&target.access))?;
+        Some((target, target.direct.offset(disp, 0, len as u64)?))
+    }
+
+    /// Runs `update` on one mapped element, atomically, if nothing stands in the way.
+    #[inline(always)]
+    fn try_update(
+        &self,
+        rank: usize,
+        disp: i64,
+        element: Element,
+        update: impl FnOnce(*mut u8),
+    ) -> bool {
+        let updated =
+            self.mapped(rank, disp, element.size()).is_some_and(|(Peer { part, .. }, offset)| {
+                part.try_exclusively(offset, || update(part.mapped().wrapping_add(offset as usize)))
+            });
+        stats::DIRECT.add(updated.into());
+        updated
+    }
+
+    /// Writes `bytes` from `origin` at displacement `disp` of `rank`.
+    #[inline(always)]
+    pub unsafe fn put(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        // SAFETY: the range is inside the mapped part, and the caller vouches for `origin`.
+        unsafe {
+            let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
+                return self.contiguous(
+                    Action::PUT,
+                    origin,
+                    ptr::null_mut(),
+                    bytes as u64,
+                    rank,
+                    disp,
+                );
+            };
+            stats::DIRECT.add(1);
+            apply::copy(target.part.mapped().wrapping_add(offset as usize), origin, bytes);
+        }
+        Ok(())
+    }
+
+    /// Reads `bytes` at displacement `disp` of `rank` into `result`.
+    #[inline(always)]
+    pub unsafe fn get(&self, result: *mut u8, bytes: usize, rank: usize, disp: i64) -> Result<()> {
+        // SAFETY: the range is inside the mapped part, and the caller vouches for `result`.
+        unsafe {
+            let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
+                return self.contiguous(Action::GET, ptr::null(), result, bytes as u64, rank, disp);
+            };
+            stats::DIRECT.add(1);
+            apply::copy(result, target.part.mapped().wrapping_add(offset as usize), bytes);
+        }
+        Ok(())
+    }
+
+    /// Combines `count` packed elements from `origin` into the target's.
+    #[inline(always)]
+    pub unsafe fn accumulate(
+        &self,
+        origin: *const u8,
+        count: usize,
+        element: Element,
+        op: Op,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        // SAFETY: `try_update` gives one element alone, and the caller vouches for `origin`.
+        unsafe {
+            if count == 1
+                && let Some(kernel) = KERNELS.get(element, op)
+                && self.try_update(rank, disp, element, |target| {
+                    kernel(target, origin, element.size())
+                })
+            {
+                return Ok(());
+            }
+            self.atomic(Action::accumulate(op, element), origin, ptr::null_mut(), count, rank, disp)
+        }
+    }
+
+    /// Like [`accumulate`](Self::accumulate), and gives the target's elements as they were before.
+    #[inline(always)]
+    #[allow(clippy::too_many_arguments, reason = "MPI's own")]
+    pub unsafe fn get_accumulate(
+        &self,
+        origin: *const u8,
+        result: *mut u8,
+        count: usize,
+        element: Element,
+        op: Op,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        // SAFETY: `try_update` gives one element alone, and the caller vouches for the buffers.
+        unsafe {
+            if count == 1
+                && let Some(kernel) = KERNELS.get(element, op)
+                && self.try_update(rank, disp, element, |target| {
+                    apply::fetch_and_op(kernel, target, origin, result, element.size())
+                })
+            {
+                return Ok(());
+            }
+            self.atomic(Action::get_accumulate(op, element), origin, result, count, rank, disp)
+        }
+    }
+
+    /// Replaces one element with `origin` if it equals `compare`, and gives it as it was before.
+    #[inline(always)]
+    pub unsafe fn compare_and_swap(
+        &self,
+        origin: *const u8,
+        compare: *const u8,
+        result: *mut u8,
+        element: Element,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        let size = element.size();
+        // SAFETY: `try_update` gives one element alone, and the caller vouches for the buffers.
+        unsafe {
+            let swap = |target| apply::compare_and_swap(target, origin, compare, result, size);
+            if element.is_comparable() && self.try_update(rank, disp, element, swap) {
+                return Ok(());
+            }
+            let mut operands = [0; 2 * Element::MAX_SIZE];
+            apply::copy(operands.as_mut_ptr(), origin, size);
+            apply::copy(operands.as_mut_ptr().add(size), compare, size);
+            self.atomic(Action::compare_and_swap(element), operands.as_ptr(), result, 1, rank, disp)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn atomic(
+        &self,
+        action: Result<Action, Refusal>,
+        origin: *const u8,
+        result: *mut u8,
+        count: usize,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        let action = action?;
+        // SAFETY: the caller's promises, passed on. A length that saturates is out of any range.
+        unsafe {
+            self.contiguous(
+                action,
+                origin,
+                result,
+                (count as u64).saturating_mul(action.unit()),
+                rank,
+                disp,
+            )
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn contiguous(
+        &self,
+        action: Action,
+        origin: *const u8,
+        result: *mut u8,
+        bytes: u64,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        let pieces = |start| std::iter::once(Piece::contiguous(start, bytes, origin, result));
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.operate(action, rank, disp, (bytes != 0).then_some((0, bytes)), pieces) }
+    }
+
+    /// The general path. `bounds` is the lowest byte, relative to the displacement, and the span
+    /// from there, unless the operation is empty. `pieces` places it at a displacement in bytes.
+    #[inline(always)]
+    unsafe fn operate<P: Iterator<Item = Piece>>(
+        &self,
+        action: Action,
+        rank: usize,
+        disp: i64,
+        bounds: Option<(i64, u64)>,
+        pieces: impl Fn(u64) -> P,
+    ) -> Result<()> {
+        let Peer { access, part, shape, .. } = self.target(rank)?;
+        self.group.check()?;
+        self.epochs.operate(action.kind, rank, access)?;
+        let Some((low, span)) = bounds else { return Ok(()) };
+        // SAFETY: the pieces are whole elements inside the part, or are checked against its regions.
+        // The caller vouches for the buffers.
+        let outcome = unsafe {
+            if self.flavor == Flavor::Dynamic {
+                part.operate_on_regions(action, || pieces(disp as u64))
+            } else {
+                part.operate(action, pieces(shape.locate(action.kind, rank, disp, low, span)?))
+            }
+        };
+        outcome.map_err(|error| self.group.explain(error))
+    }
+
+    #[inline(never)]
+    unsafe fn transfer(
+        &self,
+        op: Option<Op>,
+        origin: Option<Side<'_>>,
+        result: Option<Side<'_>>,
+        Target { rank, disp, count, layout }: Target<'_>,
+    ) -> Result<()> {
+        let transfer =
+            Transfer::new(op, origin, result, Side { start: 0, count, layout: layout.view() })?;
+        let footprint = transfer.footprint();
+        let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
+        // SAFETY: the caller's promises, passed on.
+        unsafe {
+            self.operate(transfer.action(), rank, disp, bounds, |start| transfer.pieces_from(start))
+        }
+    }
+
+    /// [`put`](Self::put) with layouts.
+    #[inline]
+    pub unsafe fn put_with(&self, origin: Buffer<'_>, target: Target<'_>) -> Result<()> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.transfer(None, origin.side(), None, target) }
+    }
+
+    /// [`get`](Self::get) with layouts.
+    #[inline]
+    pub unsafe fn get_with(&self, result: Buffer<'_>, target: Target<'_>) -> Result<()> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.transfer(None, None, result.side(), target) }
+    }
+
+    /// [`accumulate`](Self::accumulate) with layouts.
+    #[inline]
+    pub unsafe fn accumulate_with(
+        &self,
+        origin: Buffer<'_>,
+        target: Target<'_>,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.transfer(Some(op), origin.side(), None, target) }
+    }
+
+    /// [`get_accumulate`](Self::get_accumulate) with layouts.
+    #[inline]
+    pub unsafe fn get_accumulate_with(
+        &self,
+        origin: Buffer<'_>,
+        result: Buffer<'_>,
+        target: Target<'_>,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.transfer(Some(op), origin.side(), result.side(), target) }
+    }
+
+    /// Checks an operation on the null rank, which needs only some access epoch.
+    pub fn check_epoch(&self) -> Result<()> {
+        Ok(self.epochs.check_any(self.any_locked())?)
+    }
+
+    /// Waits until the results of this process's operations on `rank` are in place, in any epoch.
+    #[inline(always)]
+    pub fn complete_locally(&self, rank: usize) -> Result<()> {
+        self.complete_at(self.target(rank)?, false)
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_at(&self, target: &Peer, remotely: bool) -> Result<()> {
+        if target.part.is_ringed() { self.complete_ring(target, remotely) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn complete_ring(&self, target: &Peer, remotely: bool) -> Result<()> {
+        target.part.complete(remotely).map_err(|error| self.group.explain(error))
+    }
+
+    /// Completes this process's operations on `targets`, all of them even if one fails.
+    #[inline]
+    pub(super) fn complete_each<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a Peer> + Clone,
+        remotely: bool,
+    ) -> Result<()> {
+        if !self.ringed {
+            return Ok(());
+        }
+        if remotely && self.ranks() > 2 {
+            targets.clone().for_each(|target| target.part.dispatch());
+        }
+        targets.map(|target| self.complete_at(target, remotely)).fold(Ok(()), Result::and)
+    }
+}

@@ -1,0 +1,264 @@
+//! A window's state, its attributes and hints, its regions, and its end.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use farside_core::Error as Refusal;
+use farside_core::epoch::{Access, Epochs};
+use farside_core::hints::{Flags, Terms};
+use farside_core::window::{Shape, checked_size};
+use farside_shm::pool::{Block, Place};
+use farside_shm::{Exposure, Group, PartLock};
+
+use super::memory::Backing;
+use super::{Error, Flavor, Hints, Result, agree};
+
+/// One rank of a window, as this rank sees it.
+#[repr(C, align(64))]
+pub(super) struct Peer {
+    pub(super) access: Access,
+    /// The part's shape if it is mapped here, and otherwise empty, so that the range check also
+    /// chooses the route.
+    pub(super) direct: Shape,
+    pub(super) part: farside_shm::Part,
+    pub(super) shape: Shape,
+}
+
+/// What changes rarely.
+pub(super) struct State {
+    /// As this rank gave them.
+    pub(super) own_hints: Hints,
+    /// As they hold for all ranks.
+    pub(super) hints: Hints,
+    pub(super) name: String,
+    pub(super) lock_block: Option<Block>,
+    pub(super) freed: bool,
+}
+
+/// The exposure comes first, so that it ends before its memory goes.
+pub(super) struct Owned {
+    pub(super) exposure: Exposure,
+    pub(super) backing: Backing,
+}
+
+/// One rank's handle on a window. Its calls are MPI's, with MPI's rules and error classes.
+///
+/// Dropping a window that has not been [freed](Self::free) fails it for the other ranks.
+pub struct Window {
+    pub(super) targets: Box<[Peer]>,
+    pub(super) epochs: Epochs,
+    /// Unset for as long as `no_locks` has always been true.
+    pub(super) locks: OnceLock<&'static [PartLock]>,
+    /// Relaxed: it changes only in a collective call, which the program orders.
+    pub(super) no_locks: AtomicBool,
+    pub(super) group: Group,
+    pub(super) flavor: Flavor,
+    /// Whether any target may be reached by ring.
+    pub(super) ringed: bool,
+    pub(super) state: Mutex<State>,
+    /// The origins whose complete the open post epoch still awaits.
+    pub(super) origins: Mutex<Vec<usize>>,
+    /// The targets of the open start epoch.
+    pub(super) started: Mutex<Vec<usize>>,
+    /// Present until the drop.
+    pub(super) owned: Option<Owned>,
+}
+
+/// A rank's part of a window, as this process can load and store it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// The first byte, or null if the size is 0.
+    pub base: *mut u8,
+    /// The number of bytes: 0 if the part is not mapped here.
+    pub size: usize,
+    /// The part's displacement unit.
+    pub unit: usize,
+}
+
+/// Locks a mutex whose data no panic leaves half changed.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Window {
+    #[inline(always)]
+    pub(super) fn target(&self, rank: usize) -> Result<&Peer> {
+        #[cold]
+        #[inline(never)]
+        fn no_such_rank(rank: usize, ranks: usize) -> Error {
+            Refusal::NoSuchRank { rank, ranks }.into()
+        }
+        self.targets.get(rank).ok_or_else(|| no_such_rank(rank, self.targets.len()))
+    }
+
+    /// Whether a lock epoch on any single target is open.
+    pub(super) fn any_locked(&self) -> bool {
+        self.targets.iter().any(|target| target.access.is_locked())
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.group.rank()
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// Where the window's memory comes from.
+    #[inline]
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// This rank's first byte: null if it has none, or if the window is dynamic.
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.targets[self.rank()].part.mapped()
+    }
+
+    /// This rank's size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.targets[self.rank()].shape.size() as usize
+    }
+
+    /// The size in bytes of `rank`'s part, mapped here or not.
+    pub fn size_of(&self, rank: usize) -> Result<usize> {
+        Ok(self.target(rank)?.shape.size() as usize)
+    }
+
+    /// This rank's displacement unit.
+    pub fn unit(&self) -> usize {
+        self.targets[self.rank()].shape.unit() as usize
+    }
+
+    /// The name that this rank gave the window; at first empty.
+    pub fn name(&self) -> String {
+        lock(&self.state).name.clone()
+    }
+
+    /// Names the window, on this rank.
+    pub fn set_name(&self, name: &str) {
+        name.clone_into(&mut lock(&self.state).name);
+    }
+
+    /// The part of `rank`, or with `None` the first that has bytes mapped here.
+    pub fn shared_query(&self, rank: Option<usize>) -> Result<Part> {
+        if self.flavor == Flavor::Dynamic {
+            return Err(Refusal::WrongFlavor { call: "a shared query", flavor: self.flavor }.into());
+        }
+        let first =
+            || self.targets.iter().position(|target| target.direct.size() != 0).unwrap_or(0);
+        let Peer { direct, part, shape, .. } = self.target(rank.unwrap_or_else(first))?;
+        Ok(Part { base: part.mapped(), size: direct.size() as usize, unit: shape.unit() as usize })
+    }
+
+    /// The hints in force.
+    pub fn hints(&self) -> Hints {
+        lock(&self.state).hints.clone()
+    }
+
+    /// Changes hints, on all ranks together. A value that cannot be read leaves its hint as it was;
+    /// the rest still apply, and the first such value is the error.
+    pub fn set_hints<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<()> {
+        let mut own_hints = lock(&self.state).own_hints.clone();
+        let outcomes = pairs.into_iter().map(|(key, value)| own_hints.change(key, value));
+        let unreadable = outcomes.fold(Ok(()), Result::and);
+
+        let all = agree(&self.group, Ok(own_hints.terms))?;
+        let terms = all.iter().fold(own_hints.terms, |terms, &other| terms.meet(other));
+        if self.locks.get().is_none() && !terms.has(Flags::NO_LOCKS) {
+            let block = Self::lock_block(&self.group, terms);
+            let place =
+                block.as_ref().map(|block| block.as_ref().map_or(Place::NONE, Block::place));
+            let place = agree(&self.group, place.map_err(Error::clone))?[0];
+            lock(&self.state).lock_block = block?;
+            self.find_locks(place)?;
+        }
+        self.no_locks.store(terms.has(Flags::NO_LOCKS), Relaxed);
+        let mut state = lock(&self.state);
+        (state.own_hints, state.hints.terms) = (own_hints, terms);
+        Ok(unreadable?)
+    }
+
+    /// On the first rank, the block for the locks, unless the hints save it.
+    pub(super) fn lock_block(group: &Group, terms: Terms) -> Result<Option<Block>> {
+        let needed = group.rank() == 0 && !terms.has(Flags::NO_LOCKS);
+        needed.then(|| PartLock::block(group.peers().len())).transpose()
+    }
+
+    pub(super) fn find_locks(&self, place: Place) -> Result<()> {
+        if place != Place::NONE {
+            let locks = PartLock::all(&self.group, place)?;
+            self.locks.get_or_init(|| locks);
+        }
+        Ok(())
+    }
+
+    fn exposure(&self, call: &'static str) -> Result<&Exposure> {
+        self.flavor.require_dynamic(call)?;
+        Ok(&self.owned.as_ref().expect("only the drop takes it").exposure)
+    }
+
+    /// Adds `size` bytes at `base` to a dynamic window.
+    ///
+    /// # Safety
+    ///
+    /// Other ranks and threads may read and write them until they are detached or the window is
+    /// dropped.
+    pub unsafe fn attach(&self, base: *mut u8, size: i64) -> Result<()> {
+        let exposure = self.exposure("attach")?;
+        // SAFETY: the caller's promise, passed on.
+        unsafe { exposure.attach(base.expose_provenance() as u64, checked_size(size)?) }
+    }
+
+    /// Removes the region that begins at `base` from a dynamic window.
+    pub fn detach(&self, base: *mut u8) -> Result<()> {
+        self.exposure("detach")?.detach(base as u64)
+    }
+
+    /// Checks that the window may be freed, and tells ranks that wait for this one that it will
+    /// synchronize no more.
+    pub(crate) fn leave(&self) -> Result<()> {
+        self.group.check()?;
+        self.epochs.check_free(self.any_locked())?;
+        self.group.leave();
+        Ok(())
+    }
+
+    /// Waits until every rank has finished with the window, which may then only be dropped. With
+    /// an epoch open this is refused, and the window stays usable.
+    pub fn free(&self) -> Result<()> {
+        self.leave()?;
+        self.group.disband()?;
+        lock(&self.state).freed = true;
+        Ok(())
+    }
+
+    /// Fails the window on every rank, because this one cannot go on with it.
+    pub(crate) fn give_up(&self) {
+        self.group.give_up();
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if !state.freed {
+            self.group.give_up();
+            // Peers may go on storing to what they have mapped, so it must never be reused.
+            std::mem::forget(state.lock_block.take());
+            if let Some(Owned { exposure, backing }) = self.owned.take() {
+                drop(exposure);
+                std::mem::forget(backing);
+            }
+            // No result may be written after this, whatever became of the operations.
+            self.targets.iter().for_each(|target| drop(target.part.complete(true)));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What `farside info` prints: the routes and limits found here.
+
+use std::fmt;
+
+use farside_shm::{Exposure, Peer, capacity};
+
+use crate::Result;
+use crate::settings::{Settings, settings};
+
+/// The routes and limits of this machine, as a table for people to read.
+#[derive(Debug)]
+pub struct Report {
+    settings: Result<&'static Settings>,
+    shared_memory: Result<()>,
+    cross_memory: Result<()>,
+    /// Yama's `ptrace_scope`, from 2 up of which no process may use the calls on another.
+    ptrace_scope: Option<u8>,
+    memory: Option<u64>,
+}
+
+impl Report {
+    /// Tries each route.
+    pub fn gather() -> Self {
+        let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+        Self {
+            settings: settings(),
+            shared_memory: Peer::this().map(drop),
+            cross_memory: Peer::this().and_then(|this| this.cross_memory().clone()),
+            ptrace_scope: scope.ok().and_then(|scope| scope.trim().parse().ok()),
+            memory: capacity::available(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = |f: &mut fmt::Formatter<'_>, name: &str, value: &dyn fmt::Display| {
+            writeln!(f, "  {name:<20}{value}")
+        };
+        writeln!(f, "farside {}\n\nRoutes", env!("CARGO_PKG_VERSION"))?;
+        match &self.shared_memory {
+            Ok(()) => row(f, "shm", &"available, between the processes of this machine")?,
+            Err(error) => row(f, "shm", &format_args!("unavailable: {error}"))?,
+        }
+        let refusal = match (&self.cross_memory, self.ptrace_scope) {
+            (Err(error), _) => Some(error.to_string()),
+            (_, Some(scope @ 2..)) => Some(format!("kernel.yama.ptrace_scope is {scope}")),
+            _ => None,
+        };
+        let calls = refusal.map_or("available".into(), |why| {
+            format!("refused, so a progress thread serves busy targets: {why}")
+        });
+        row(f, "cross-memory calls", &calls)?;
+        row(
+            f,
+            "other machines",
+            &"none in this build; an MPI window that spans them goes to the host MPI",
+        )?;
+
+        writeln!(f, "\nLimits")?;
+        let memory =
+            self.memory.map_or("unknown".into(), |bytes| format!("{} MiB free", bytes >> 20));
+        row(f, "memory", &memory)?;
+        row(f, "live windows", &Exposure::LIMIT)?;
+        row(f, "layout depth", &format_args!("{} loops", farside_core::layout::MAX_DEPTH))?;
+
+        writeln!(f, "\nSettings")?;
+        match &self.settings {
+            Ok(Settings { route, stats }) => {
+                row(f, "FARSIDE_ROUTE", &format!("{route:?}").to_lowercase())?;
+                row(f, "FARSIDE_STATS", &format!("{stats:?}").to_lowercase())
+            }
+            Err(error) => writeln!(f, "  {error}"),
+        }
+    }
+}

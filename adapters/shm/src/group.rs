@@ -1,0 +1,340 @@
+//! The ranks of one window or job, and the shared words on which they synchronize: a barrier, a
+//! small all-gather, the signals of post and complete, and word of a failure.
+//!
+//! Every change that ends a wait is a SeqCst read-modify-write, and every wait polls with SeqCst
+//! loads. That publishes the accesses made before it, and is the waker's half of the bell's
+//! handshake.
+
+use std::ptr::NonNull;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use farside_core::ErrorClass;
+
+use crate::pool::{Block, Place};
+use crate::wait::{self, Manner};
+use crate::{Error, Line, Peer, Result};
+
+/// The bytes that one round of an all-gather carries from each rank.
+const MAILBOX: usize = 128;
+
+/// A count that ranks wait on, and how many of them sleep.
+#[repr(C)]
+struct Gate {
+    count: AtomicU64,
+    sleepers: AtomicU32,
+}
+
+/// The start of a group's block. A [`Seat`] for each rank follows.
+#[repr(C)]
+struct Header {
+    /// Arrivals at all barriers so far.
+    barrier: Line<Gate>,
+    /// Ranks that have begun to leave.
+    leaving: Line<Gate>,
+    /// Ranks that still use the block.
+    users: Line<AtomicU32>,
+    /// The first failure: twice the rank's number, plus 1 if it died or 2 if it gave up.
+    failure: Line<AtomicU64>,
+}
+
+/// One rank's words. After `sleepers` come its signals: for each kind, a count from each rank.
+#[repr(C, align(64))]
+struct Seat {
+    /// Consecutive rounds alternate, so that a fast rank cannot overwrite what a slow one reads.
+    mailboxes: [[AtomicU8; MAILBOX]; 2],
+    left: AtomicBool,
+    sleepers: AtomicU32,
+}
+
+/// What one rank tells another in general active-target synchronization.
+#[derive(Clone, Copy, Debug)]
+pub enum Signal {
+    /// From a target: its window is exposed.
+    Post,
+    /// From an origin: its operations are complete.
+    Complete,
+}
+
+/// This rank's view of a group.
+pub struct Group {
+    header: &'static Header,
+    /// The header's address, from which the seats are reached.
+    base: NonNull<u8>,
+    peers: Box<[&'static Peer]>,
+    rank: usize,
+    /// The barrier count at which this rank's last barrier opened.
+    passed: AtomicU64,
+    /// How many signals of each kind have been taken from each rank.
+    taken: Box<[[AtomicU8; 2]]>,
+    /// When [`poll`](Self::poll) last checked on the ranks.
+    watched: Mutex<Instant>,
+    /// On the first rank, the block.
+    block: Option<Block>,
+}
+
+// SAFETY: `base` leads only to atomics.
+unsafe impl Send for Group {}
+// SAFETY: as above.
+unsafe impl Sync for Group {}
+
+const SIGNALS_AT: usize = std::mem::offset_of!(Seat, sleepers) + size_of::<AtomicU32>();
+
+const fn seat_size(ranks: usize) -> usize {
+    (SIGNALS_AT + 2 * ranks).next_multiple_of(64)
+}
+
+impl Group {
+    /// The block for a group of `ranks`, which its first rank makes.
+    pub fn block(ranks: usize) -> Result<Block> {
+        Block::new((size_of::<Header>() + ranks * seat_size(ranks)) as u64, 64)
+    }
+
+    /// Joins as `rank` the group of `peers`, whose first has its [`block`](Self::block) at `place`.
+    pub fn join(peers: Box<[&'static Peer]>, rank: usize, place: Place) -> Result<Self> {
+        let base = peers[0].pointer(place)?;
+        // SAFETY: pools stay mapped, and a header is all atomics.
+        let header: &Header = unsafe { base.cast().as_ref() };
+        header.users.0.fetch_add(1, SeqCst);
+        let taken = peers.iter().map(|_| Default::default()).collect();
+        Ok(Self {
+            header,
+            base,
+            peers,
+            rank,
+            passed: AtomicU64::new(0),
+            taken,
+            watched: Mutex::new(Instant::now()),
+            block: None,
+        })
+    }
+
+    /// Takes over the first rank's block, once every rank has joined or failed to. It is freed
+    /// when all who joined have dropped the group.
+    pub fn keep(&mut self, block: Option<Block>) {
+        self.block = block;
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The processes, by rank.
+    #[inline]
+    pub fn peers(&self) -> &[&'static Peer] {
+        &self.peers
+    }
+
+    fn seat_at(&self, rank: usize) -> NonNull<u8> {
+        assert!(rank < self.peers.len());
+        // SAFETY: the block has a seat for each rank.
+        unsafe { self.base.add(size_of::<Header>() + rank * seat_size(self.peers.len())) }
+    }
+
+    fn seat(&self, rank: usize) -> &Seat {
+        // SAFETY: a seat is all atomics, and `seat_size` covers it.
+        unsafe { self.seat_at(rank).cast().as_ref() }
+    }
+
+    fn signals(&self, signal: Signal, from: usize, to: usize) -> &AtomicU8 {
+        assert!(from < self.peers.len());
+        // SAFETY: `seat_size` has room for two counts from each rank.
+        unsafe { self.seat_at(to).add(SIGNALS_AT + 2 * from + signal as usize).cast().as_ref() }
+    }
+
+    /// Wakes the ranks, if `sleepers` says that any sleeps on what has just changed.
+    #[inline(always)]
+    pub(crate) fn wake(&self, sleepers: &AtomicU32) {
+        if sleepers.load(SeqCst) != 0 {
+            self.wake_all();
+        }
+    }
+
+    #[cold]
+    fn wake_all(&self) {
+        self.peers.iter().for_each(|peer| peer.page.bell.0.ring());
+    }
+
+    /// Waits until `done`, unless the group fails or a rank that `needs` names has left.
+    #[inline(always)]
+    pub(crate) fn wait(
+        &self,
+        sleepers: &AtomicU32,
+        done: impl FnMut() -> bool,
+        needs: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let mut suspect = None;
+        let outcome = wait::until(Manner::Blocking(sleepers), done, || {
+            self.check()?;
+            suspect = self.missing(&needs);
+            suspect.map_or(Ok(()), |(rank, died)| Err(failure(rank, died)))
+        });
+        if let (Err(_), Some((rank, died))) = (&outcome, suspect) {
+            self.fail(rank, died);
+        }
+        outcome
+    }
+
+    /// A rank that has died, or else one that `needs` names and that has left.
+    fn missing(&self, needs: impl Fn(usize) -> bool) -> Option<(usize, bool)> {
+        let ranks = || 0..self.peers.len();
+        let dead = ranks().find(|&rank| !self.peers[rank].is_alive());
+        let gone = || ranks().find(|&rank| needs(rank) && self.seat(rank).left.load(SeqCst));
+        dead.map(|rank| (rank, true)).or_else(|| Some((gone()?, false)))
+    }
+
+    fn fail(&self, rank: usize, died: bool) {
+        let code = 2 * rank as u64 + if died { 1 } else { 2 };
+        let _ = self.header.failure.0.compare_exchange(0, code, SeqCst, SeqCst);
+    }
+
+    /// Fails the group because this rank cannot go on with it.
+    pub fn give_up(&self) {
+        self.fail(self.rank, false);
+    }
+
+    /// Fails the group if `error` came from a rank's death, and then names that rank instead.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        if error.class() != ErrorClass::ProcFailed {
+            return error;
+        }
+        // A process loses its memory a moment before it counts as dead.
+        for _ in 0..100 {
+            if let Some(rank) = self.peers.iter().position(|peer| !peer.is_alive()) {
+                self.fail(rank, true);
+            }
+            if let Err(named) = self.check() {
+                return named;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        error
+    }
+
+    /// Refuses if any rank has seen the group fail.
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        // Relaxed: the word publishes nothing but itself.
+        match self.header.failure.0.load(Relaxed) {
+            0 => Ok(()),
+            code => Err(failure((code as usize - 1) / 2, code % 2 == 1)),
+        }
+    }
+
+    /// Waits for every rank. One thread of each process calls it at a time.
+    pub fn barrier(&self) -> Result<()> {
+        self.check()?;
+        let goal = self.passed.load(Relaxed) + self.peers.len() as u64;
+        self.passed.store(goal, Relaxed);
+        self.pass(&self.header.barrier.0, goal, |_| true)
+    }
+
+    #[inline]
+    fn pass(&self, gate: &Gate, goal: u64, needs: impl Fn(usize) -> bool) -> Result<()> {
+        if gate.count.fetch_add(1, SeqCst) + 1 == goal {
+            self.wake(&gate.sleepers);
+            return Ok(());
+        }
+        self.wait(&gate.sleepers, || gate.count.load(SeqCst) >= goal, needs)
+    }
+
+    /// Gives every rank each rank's `mine`, which have equal lengths, in `all`.
+    pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        // The barrier orders the relaxed stores before the loads.
+        for (round, chunk) in mine.chunks(MAILBOX).enumerate() {
+            let turn = (self.passed.load(Relaxed) / self.peers.len() as u64 % 2) as usize;
+            let mailbox = |rank| &self.seat(rank).mailboxes[turn][..chunk.len()];
+            mailbox(self.rank)
+                .iter()
+                .zip(chunk)
+                .for_each(|(slot, &byte)| slot.store(byte, Relaxed));
+            self.barrier()?;
+            for (rank, theirs) in all.chunks_mut(mine.len()).enumerate() {
+                let theirs = theirs[round * MAILBOX..].iter_mut();
+                theirs.zip(mailbox(rank)).for_each(|(byte, slot)| *byte = slot.load(Relaxed));
+            }
+        }
+        Ok(())
+    }
+
+    /// Signals rank `to`.
+    pub fn signal(&self, signal: Signal, to: usize) {
+        self.signals(signal, self.rank, to).fetch_add(1, SeqCst);
+        if self.seat(to).sleepers.load(SeqCst) != 0 {
+            self.peers[to].page.bell.0.ring();
+        }
+    }
+
+    /// Whether rank `from` has sent a signal that has not been taken.
+    #[inline]
+    fn is_signalled(&self, signal: Signal, from: usize) -> bool {
+        let taken = self.taken[from][signal as usize].load(Relaxed);
+        self.signals(signal, from, self.rank).load(SeqCst) != taken
+    }
+
+    /// Whether each of `ranks` has sent a signal that has not been taken. A caller that polls with
+    /// this makes progress and learns of failures, as one that waits does.
+    pub fn poll(&self, signal: Signal, ranks: &[usize]) -> Result<bool> {
+        let silent = |rank| !self.is_signalled(signal, rank);
+        if !ranks.iter().copied().any(silent) {
+            return Ok(true);
+        }
+        crate::poll();
+        if wait::is_time_to_watch(&self.watched)
+            && let Some((rank, died)) = self.missing(|rank| ranks.contains(&rank))
+            && (died || silent(rank))
+        {
+            self.fail(rank, died);
+        }
+        self.check().map(|()| false)
+    }
+
+    /// Waits for a signal from rank `from`, and takes it.
+    pub fn take(&self, signal: Signal, from: usize) -> Result<()> {
+        let sleepers = &self.seat(self.rank).sleepers;
+        self.wait(sleepers, || self.is_signalled(signal, from), |rank| rank == from)?;
+        let taken = &self.taken[from][signal as usize];
+        taken.store(taken.load(Relaxed).wrapping_add(1), Relaxed);
+        Ok(())
+    }
+
+    /// Says that this rank will synchronize no more, so that ranks which wait for it fail.
+    pub fn leave(&self) {
+        self.seat(self.rank).left.store(true, SeqCst);
+    }
+
+    /// Leaves, and waits until every rank has.
+    pub fn disband(&self) -> Result<()> {
+        self.check()?;
+        self.leave();
+        self.pass(&self.header.leaving.0, self.peers.len() as u64, |_| false)
+    }
+}
+
+#[cold]
+fn failure(rank: usize, died: bool) -> Error {
+    let what = if died { "has died" } else { "has left while others still needed it" };
+    Error::new(ErrorClass::ProcFailed, format_args!("rank {rank} {what}"))
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.leave();
+        let failed = self.check().is_err();
+        self.header.users.0.fetch_sub(1, SeqCst);
+        match self.block.take() {
+            // A dead rank never stops counting as a user.
+            Some(block) if failed => std::mem::forget(block),
+            // SAFETY: the block holds a header.
+            Some(block) => block.retire(|block| {
+                unsafe { block.pointer().cast::<Header>().as_ref() }.users.0.load(SeqCst) == 0
+            }),
+            None => {}
+        }
+    }
+}

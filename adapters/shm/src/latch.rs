@@ -1,0 +1,79 @@
+//! A lock for short spans, which works between processes and notices a dead holder.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use farside_core::ErrorClass;
+
+use crate::wait::{self, Manner};
+use crate::{Error, Result, peer};
+
+/// Holds its holder's process id, or 0. Releasing is a plain store, so waiters poll.
+///
+/// It is never taken from its holder. If that dies, whatever it guarded may be half changed, and
+/// every later attempt fails.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub(crate) struct Latch(AtomicU32);
+
+/// Releases a [`Latch`] when dropped.
+pub(crate) struct Held<'a>(&'a Latch);
+
+impl Latch {
+    /// Takes the latch for process `pid`, if it is free.
+    #[inline(always)]
+    pub(crate) fn try_lock(&self, pid: u32) -> Option<Held<'_>> {
+        // Acquires the Release in `Held::drop`. SeqCst for the sake of `pass`.
+        self.0.compare_exchange(0, pid, SeqCst, Relaxed).ok().map(|_| Held(self))
+    }
+
+    /// Takes the latch for process `pid`.
+    #[inline(always)]
+    pub(crate) fn lock(&self, pid: u32) -> Result<Held<'_>> {
+        self.try_lock(pid).map_or_else(|| self.contend(pid), Ok)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn contend(&self, pid: u32) -> Result<Held<'_>> {
+        let mut held = None;
+        let taken = || {
+            held = if self.is_free() { self.try_lock(pid) } else { None };
+            held.is_some()
+        };
+        wait::until(Manner::Quiet, taken, || self.watch())?;
+        Ok(held.expect("the wait ends when the latch is taken"))
+    }
+
+    /// Whether nobody holds it just now.
+    #[inline(always)]
+    pub(crate) fn is_free(&self) -> bool {
+        // Pairs with the Release in `Held::drop`: the last holder's accesses are over.
+        self.0.load(Acquire) == 0
+    }
+
+    /// Waits out the present holder. After a SeqCst fence, later holders see what came before it.
+    pub(crate) fn pass(&self) {
+        // A dead holder does nothing more, which is all that the caller needs.
+        let _ = wait::until(Manner::Quiet, || self.is_free(), || self.watch());
+    }
+
+    /// Fails if the holder has died.
+    pub(crate) fn watch(&self) -> Result<()> {
+        // Relaxed: the second load only tells a holder that died from one that released and left.
+        let holder = self.0.load(Relaxed);
+        if holder != 0 && peer::start_time(holder).is_none() && self.0.load(Relaxed) == holder {
+            let message = format!("process {holder} died in the middle of an operation");
+            return Err(Error::new(ErrorClass::ProcFailed, message));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Publishes the holder's accesses to the next `try_lock` or `is_free`.
+        self.0.0.store(0, Release);
+    }
+}

@@ -1,0 +1,229 @@
+//! The processes of this machine that share windows: finding them, mapping their pools, and
+//! telling whether they live.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::ptr::NonNull;
+use std::sync::{LazyLock, Mutex, OnceLock};
+
+use bytemuck::{Pod, Zeroable};
+use farside_core::ErrorClass;
+use rustix::process::{PTracer, Pid};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::atomicity::Stripes;
+use crate::pool::{self, Block, File, Place, lock};
+use crate::wait::{self, Bell};
+use crate::{Error, Line, Result, cross_memory, exposure, ring};
+
+/// Changes whenever anything that processes share is laid out differently.
+const VERSION: u32 = 1 << 16 | farside_core::wire::VERSION;
+
+/// What another process needs in order to find this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    version: u32,
+    pid: u32,
+    fd: u64,
+    /// Equal in processes that see the same `/proc`.
+    machine: u64,
+    /// Random, and so the process's name among its peers.
+    pub(crate) token: u64,
+    inode: u64,
+    page: Place,
+    /// Where the process itself maps its page.
+    page_address: u64,
+}
+
+/// The words that a process shares with all its peers, whatever the window.
+#[repr(C)]
+pub(crate) struct Page {
+    /// Wakes its threads that wait inside farside.
+    pub(crate) bell: Line<Bell>,
+    /// Wakes its progress thread.
+    pub(crate) progress_bell: Line<Bell>,
+    pub(crate) stripes: Stripes,
+    pub(crate) inbox: ring::Inbox,
+    pub(crate) windows: [exposure::Entry; exposure::Exposure::LIMIT],
+}
+
+/// A process whose pool is open here; this process is one too. Once met it is never forgotten.
+pub struct Peer {
+    pub(crate) identity: Identity,
+    pub(crate) page: &'static Page,
+    file: &'static File,
+    started: Option<u64>,
+    cross_memory: OnceLock<Result<()>>,
+    pub(crate) lane: OnceLock<&'static ring::Outbound>,
+}
+
+static THIS: LazyLock<Result<Peer>> =
+    LazyLock::new(|| Peer::introduce().map_err(|cause| Error::new(ErrorClass::Unreachable, cause)));
+static PEERS: Mutex<BTreeMap<u64, &'static Peer>> = Mutex::new(BTreeMap::new());
+
+impl Peer {
+    /// This process.
+    #[inline]
+    pub fn this() -> Result<&'static Self> {
+        THIS.as_ref().map_err(Error::clone)
+    }
+
+    /// This process, if it has shared anything yet.
+    #[inline(always)]
+    pub(crate) fn this_if_introduced() -> Option<&'static Self> {
+        LazyLock::get(&THIS)?.as_ref().ok()
+    }
+
+    fn introduce() -> Result<Self> {
+        let proc = |cause| Error::system("read /proc", cause);
+        let mut machine = DefaultHasher::new();
+        fs::read("/proc/sys/kernel/random/boot_id").map_err(proc)?.hash(&mut machine);
+        fs::read_link("/proc/self/ns/pid").map_err(proc)?.hash(&mut machine);
+
+        let file = pool::file()?;
+        let (pointer, page) = Block::new(size_of::<Page>() as u64, 64)?.leak();
+        let identity = Identity {
+            version: VERSION,
+            pid: std::process::id(),
+            fd: file.fd().as_raw_fd() as u64,
+            machine: machine.finish(),
+            token: RandomState::new().hash_one(()),
+            inode: rustix::fs::fstat(file.fd()).map_err(|cause| proc(cause.into()))?.st_ino,
+            page,
+            page_address: pointer.addr().get() as u64,
+        };
+        // Under Yama this lets the launcher's descendants, and nobody else, use the cross-memory
+        // calls on this process. Without Yama it fails, and nothing is needed.
+        if let Some(launcher) = rustix::process::getppid().filter(|parent| !parent.is_init()) {
+            let _ = rustix::process::set_ptracer(PTracer::ProcessID(launcher));
+        }
+        Self::new(identity, file)
+    }
+
+    fn new(identity: Identity, file: &'static File) -> Result<Self> {
+        // SAFETY: the owner keeps a zeroed block there for good, and a page is all atomics.
+        let page = unsafe { file.pointer(identity.page)?.cast().as_ref() };
+        let (cross_memory, lane) = (OnceLock::new(), OnceLock::new());
+        Ok(Self { identity, page, file, started: start_time(identity.pid), cross_memory, lane })
+    }
+
+    /// How others find this peer.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// The process that `identity` describes, which is `rank` in messages.
+    pub fn meet(identity: Identity, rank: usize) -> Result<&'static Self> {
+        let this = Self::this()?;
+        if identity == this.identity {
+            return Ok(this);
+        }
+        let mut peers = lock(&PEERS);
+        if let Some(peer) = peers.get(&identity.token) {
+            return Ok(peer);
+        }
+
+        let unreachable = |why: &dyn std::fmt::Display| {
+            Error::new(
+                ErrorClass::Unreachable,
+                format_args!("no route leads to rank {rank}: {why}"),
+            )
+        };
+        if identity.version != VERSION {
+            let theirs = identity.version;
+            return Err(unreachable(&format_args!(
+                "its protocol version is {theirs:#x}, not {VERSION:#x}"
+            )));
+        }
+        if identity.machine != this.identity.machine {
+            return Err(unreachable(&"it is on another machine or in another PID namespace"));
+        }
+        let path = format!("/proc/{}/fd/{}", identity.pid, identity.fd);
+        let refused = |cause| unreachable(&format_args!("cannot open {path}: {cause}"));
+        // Look before opening: if the process has gone, the path may name anything.
+        if fs::metadata(&path).map_err(refused)?.ino() != identity.inode {
+            return Err(unreachable(&format_args!("{path} is not its shared memory")));
+        }
+        let fd = fs::File::options().read(true).write(true).open(&path).map_err(refused)?;
+        let peer =
+            Box::leak(Box::new(Self::new(identity, Box::leak(Box::new(File::new(fd.into()))))?));
+        peers.insert(identity.token, peer);
+        note_cores(identity.pid, peers.len() + 1);
+        Ok(peer)
+    }
+
+    /// A peer that has been met.
+    pub(crate) fn named(token: u64) -> Option<&'static Self> {
+        lock(&PEERS).get(&token).copied()
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.identity.pid
+    }
+
+    /// Whether this is the calling process.
+    pub(crate) fn is_this(&self) -> bool {
+        Self::this().is_ok_and(|this| std::ptr::eq(this, self))
+    }
+
+    /// Where a place in this peer's pool is mapped here.
+    #[inline]
+    pub fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
+        self.file.pointer(place)
+    }
+
+    /// Whether the process still runs, or is merely stopped.
+    pub(crate) fn is_alive(&self) -> bool {
+        start_time(self.pid())
+            .is_some_and(|now| self.started.is_none_or(|then| now == then || now.min(then) == 0))
+    }
+
+    /// Fails if the process has died.
+    pub(crate) fn watch(&self) -> Result<()> {
+        if self.is_alive() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorClass::ProcFailed, format_args!("process {} has died", self.pid())))
+    }
+
+    /// Whether the cross-memory calls reach this peer. The first call tries them.
+    #[inline]
+    pub fn cross_memory(&self) -> &Result<()> {
+        self.cross_memory
+            .get_or_init(|| cross_memory::probe(self.pid(), self.identity.page_address))
+    }
+}
+
+/// When a live process started, which tells it from a later one with its number. It is 0 if the
+/// kernel cannot say just now: only proof counts as death.
+pub(crate) fn start_time(pid: u32) -> Option<u64> {
+    let stat = match fs::read(format!("/proc/{pid}/stat")) {
+        Ok(stat) => stat,
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+            return None;
+        }
+        Err(_) => return Some(0),
+    };
+    // The fields from the third on follow the command's name, which may hold anything.
+    let stat = String::from_utf8_lossy(&stat);
+    let fields: Vec<&str> = stat.rsplit(')').next()?.split_whitespace().collect();
+    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+    // A zombie with other threads is a process whose main thread has left.
+    let dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
+    started.parse().ok().filter(|_| !dead)
+}
+
+/// Tells the waits once there are more `processes` than cores for them all.
+fn note_cores(new: u32, processes: usize) {
+    static CORES: LazyLock<Mutex<CpuSet>> =
+        LazyLock::new(|| Mutex::new(sched_getaffinity(None).unwrap_or_default()));
+    let mut cores = lock(&CORES);
+    if let Ok(theirs) = sched_getaffinity(Pid::from_raw(new as i32)) {
+        (0..CpuSet::MAX_CPU).filter(|&core| theirs.is_set(core)).for_each(|core| cores.set(core));
+        wait::set_crowded(processes > cores.count() as usize);
+    }
+}
