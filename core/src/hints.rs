@@ -150,6 +150,11 @@ impl Terms {
         self.alignment
     }
 
+    /// Raises the alignment to at least `alignment`, a power of two.
+    pub fn align_to(&mut self, alignment: u64) {
+        self.alignment = self.alignment.max(alignment);
+    }
+
     /// Whether accumulates are promised to be so short that one hardware atomic for each element
     /// beats a lock and vector instructions.
     pub const fn prefers_hardware_atomics(self) -> bool {

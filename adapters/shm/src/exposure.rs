@@ -38,7 +38,7 @@ impl Entry {
     #[inline(always)]
     pub(crate) fn find(owner: &Peer, handle: Handle) -> Option<&'static Self> {
         let entry = owner.page.windows.get(handle.0 as usize % Handle::LIMIT)?;
-        // Pairs with the stores in `Exposure::open`, which publishes the fields, and in its drop.
+        // Pairs with the stores in `Exposure::open`, which publishes the fields, and `close`.
         (entry.open.load(SeqCst) == u64::from(handle.0) + 1).then_some(entry)
     }
 
@@ -156,6 +156,12 @@ impl Exposure {
         Ok(self.entry.change(|| regions.attach(region))?)
     }
 
+    /// Withdraws the part. On return no ring and no cross-memory call is at work on it.
+    pub fn close(&self) {
+        self.entry.open.store(0, SeqCst);
+        ring::quiesce(self.this);
+    }
+
     /// Removes the region that begins at `address`. On return no ring and no cross-memory call is
     /// at work on it.
     pub fn detach(&self, address: u64) -> Result<()> {
@@ -170,8 +176,7 @@ impl Exposure {
 
 impl Drop for Exposure {
     fn drop(&mut self) {
-        self.entry.open.store(0, SeqCst);
-        ring::quiesce(self.this);
+        self.close();
         self.entry.change(|| {
             self.entry.table.store(0, Relaxed);
             self.entry.roots.clear();

@@ -30,8 +30,8 @@ struct Gate {
 /// The start of a group's block. A [`Seat`] for each rank follows.
 #[repr(C)]
 struct Header {
-    /// Arrivals at all barriers so far.
-    barrier: Line<Gate>,
+    /// Arrivals so far at each kind of barrier.
+    barriers: [Line<Gate>; 2],
     /// Ranks that have begun to leave.
     leaving: Line<Gate>,
     /// Ranks that still use the block.
@@ -58,6 +58,15 @@ pub enum Signal {
     Complete,
 }
 
+/// A group has two barriers, so that a rank at one never releases ranks at the other.
+#[derive(Clone, Copy, Debug)]
+pub enum Barrier {
+    /// The usual one.
+    Outer,
+    /// For use between two passes of the outer one.
+    Inner,
+}
+
 /// This rank's view of a group.
 pub struct Group {
     header: &'static Header,
@@ -65,8 +74,8 @@ pub struct Group {
     base: NonNull<u8>,
     peers: Box<[&'static Peer]>,
     rank: usize,
-    /// The barrier count at which this rank's last barrier opened.
-    passed: AtomicU64,
+    /// For each barrier, the count at which it last opened for this rank.
+    passed: [AtomicU64; 2],
     /// How many signals of each kind have been taken from each rank.
     taken: Box<[[AtomicU8; 2]]>,
     /// When [`poll`](Self::poll) last checked on the ranks.
@@ -104,7 +113,7 @@ impl Group {
             base,
             peers,
             rank,
-            passed: AtomicU64::new(0),
+            passed: Default::default(),
             taken,
             watched: Mutex::new(Instant::now()),
             block: None,
@@ -227,11 +236,12 @@ impl Group {
     }
 
     /// Waits for every rank. One thread of each process calls it at a time.
-    pub fn barrier(&self) -> Result<()> {
+    pub fn barrier(&self, which: Barrier) -> Result<()> {
         self.check()?;
-        let goal = self.passed.load(Relaxed) + self.peers.len() as u64;
-        self.passed.store(goal, Relaxed);
-        self.pass(&self.header.barrier.0, goal, |_| true)
+        let passed = &self.passed[which as usize];
+        let goal = passed.load(Relaxed) + self.peers.len() as u64;
+        passed.store(goal, Relaxed);
+        self.pass(&self.header.barriers[which as usize].0, goal, |_| true)
     }
 
     #[inline]
@@ -247,13 +257,15 @@ impl Group {
     pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         // The barrier orders the relaxed stores before the loads.
         for (round, chunk) in mine.chunks(MAILBOX).enumerate() {
-            let turn = (self.passed.load(Relaxed) / self.peers.len() as u64 % 2) as usize;
+            let turn = (self.passed[Barrier::Outer as usize].load(Relaxed)
+                / self.peers.len() as u64
+                % 2) as usize;
             let mailbox = |rank| &self.seat(rank).mailboxes[turn][..chunk.len()];
             mailbox(self.rank)
                 .iter()
                 .zip(chunk)
                 .for_each(|(slot, &byte)| slot.store(byte, Relaxed));
-            self.barrier()?;
+            self.barrier(Barrier::Outer)?;
             for (rank, theirs) in all.chunks_mut(mine.len()).enumerate() {
                 let theirs = theirs[round * MAILBOX..].iter_mut();
                 theirs.zip(mailbox(rank)).for_each(|(byte, slot)| *byte = slot.load(Relaxed));
@@ -330,8 +342,8 @@ impl Drop for Group {
         match self.block.take() {
             // A dead rank never stops counting as a user.
             Some(block) if failed => std::mem::forget(block),
-            // SAFETY: the block holds a header.
             Some(block) => block.retire(|block| {
+                // SAFETY: the block holds a header.
                 unsafe { block.pointer().cast::<Header>().as_ref() }.users.0.load(SeqCst) == 0
             }),
             None => {}

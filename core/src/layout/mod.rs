@@ -157,6 +157,12 @@ impl<S> Layout<S> {
         Self { extent, ..self }
     }
 
+    /// The same bytes as elements of another type. Every block must be a whole number of them.
+    #[inline]
+    pub fn reinterpret(self, element: Element) -> Self {
+        Self { element: Some(element), ..self }
+    }
+
     /// The same layout with its nodes moved to other storage.
     pub fn store<T>(self, store: impl FnOnce(S) -> T) -> Layout<T> {
         let Self { nodes, root, footprint, extent, element, depth } = self;

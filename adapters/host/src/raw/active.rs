@@ -6,7 +6,7 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use farside_core::Error as Refusal;
-use farside_shm::Signal;
+use farside_shm::{Barrier, Signal};
 
 use super::window::lock;
 use super::{Assertions, Result, Window};
@@ -14,10 +14,14 @@ use super::{Assertions, Result, Window};
 impl Window {
     /// Completes every rank's operations, and waits for all ranks.
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
+        self.fence_at(Barrier::Outer, assertions)
+    }
+
+    pub(crate) fn fence_at(&self, barrier: Barrier, assertions: Assertions) -> Result<()> {
         self.epochs.check_fence(assertions, self.any_locked())?;
         let completed = self.complete_each(self.targets.iter(), true);
         self.epochs.fenced(assertions);
-        self.group.barrier().and(completed)
+        self.group.barrier(barrier).and(completed)
     }
 
     /// Puts a group of `ranks` in `sorted`, if each is in the window and none is there twice.
@@ -58,6 +62,14 @@ impl Window {
         ranks.iter().for_each(|&target| self.targets[target].access.set_started(true));
         self.epochs.started();
         Ok(())
+    }
+
+    /// A post and a start, or neither if either would be refused.
+    pub(crate) fn post_and_start(&self, origins: &[usize], targets: &[usize]) -> Result<()> {
+        self.epochs.check_start(Assertions::empty(), self.any_locked())?;
+        self.check_group(targets, &mut lock(&self.started))?;
+        self.post(origins, Assertions::empty())?;
+        self.start(targets, Assertions::empty())
     }
 
     /// Completes the operations since [`start`](Self::start), and tells their targets.

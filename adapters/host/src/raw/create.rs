@@ -14,7 +14,7 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Address, Exposure, Group, Part};
 
 use super::memory::{Backing, shared_offsets};
-use super::window::{Owned, Peer, State};
+use super::window::{Peer, State};
 use super::{
     Communicator, Error, ErrorClass, Flavor, Hints, Member, Memory, Result, Window, agree, settings,
 };
@@ -88,6 +88,17 @@ impl Window {
     /// Memory given as [`Memory::Create`] may be read and written by other ranks and threads until
     /// the window is dropped.
     pub unsafe fn new(ranks: &dyn Communicator, options: Options) -> Result<Self> {
+        // SAFETY: the caller's promise, passed on.
+        unsafe { Self::create(ranks, options, true) }
+    }
+
+    /// Like [`new`](Self::new). Unless created memory is `mappable`, peers reach it by ring even if
+    /// it lies in the pool, so that [`abandon`](Self::abandon) can withdraw it.
+    pub(crate) unsafe fn create(
+        ranks: &dyn Communicator,
+        options: Options,
+        mappable: bool,
+    ) -> Result<Self> {
         let Options { memory, unit, hints, threads, veto } = options;
         let (rank, flavor) = (ranks.rank(), memory.flavor());
         let settings = settings();
@@ -102,11 +113,12 @@ impl Window {
                 match memory {
                     Memory::Create { base, .. } => {
                         check_base(base as u64, shape.size())?;
-                        Some(expose(
-                            base,
-                            Some(shape.size()),
-                            pool::place_of(base as u64, shape.size()),
-                        )?)
+                        let place = if mappable {
+                            pool::place_of(base as u64, shape.size())
+                        } else {
+                            Place::NONE
+                        };
+                        Some(expose(base, Some(shape.size()), place)?)
                     }
                     Memory::Dynamic => Some(expose(ptr::null_mut(), None, Place::NONE)?),
                     _ => None,
@@ -189,7 +201,8 @@ impl Window {
             }),
             origins: Mutex::default(),
             started: Mutex::default(),
-            owned: Some(Owned { exposure, backing }),
+            exposure,
+            backing,
         };
         window.find_locks(verdicts[0].locks)?;
         crate::stats::WINDOWS.add(1);

@@ -89,9 +89,10 @@ impl Backing {
         terms: Terms,
     ) -> Result<Self> {
         let (size, shared) = (shapes[ranks.rank()].size(), terms.has(Flags::ALLOC_SHM));
-        let fits = Block::check_capacity(
-            shapes.iter().fold(0, |sum, shape| shape.size().saturating_add(sum)),
-        );
+        // The rank that asks for most answers for the whole, so that the error names it.
+        let largest = (0..shapes.len()).max_by_key(|&rank| shapes[rank].size());
+        let total = shapes.iter().fold(0, |sum, shape| shape.size().saturating_add(sum));
+        let fits = Block::check_capacity(if largest == Some(ranks.rank()) { total } else { size });
         if !terms.has(Flags::SYMHEAP_REQUIRED) {
             return fits.and_then(|()| Self::new(size, terms.alignment(), shared));
         }

@@ -47,6 +47,13 @@ impl<'a> Buffer<'a> {
     }
 }
 
+impl<'a> Target<'a> {
+    #[inline]
+    fn side(self) -> Side<'a> {
+        Side { start: 0, count: self.count, layout: self.layout.view() }
+    }
+}
+
 /// # Safety of the operations
 ///
 /// An origin buffer must be valid for reads during the call, and is free again when it returns. A
@@ -262,16 +269,18 @@ impl Window {
         outcome.map_err(|error| self.group.explain(error))
     }
 
+    /// Any operation but a compare-and-swap. The target's side starts at `disp`.
     #[inline(never)]
-    unsafe fn transfer(
+    pub(crate) unsafe fn transfer(
         &self,
         op: Option<Op>,
         origin: Option<Side<'_>>,
         result: Option<Side<'_>>,
-        Target { rank, disp, count, layout }: Target<'_>,
+        rank: usize,
+        disp: i64,
+        target: Side<'_>,
     ) -> Result<()> {
-        let transfer =
-            Transfer::new(op, origin, result, Side { start: 0, count, layout: layout.view() })?;
+        let transfer = Transfer::new(op, origin, result, target)?;
         let footprint = transfer.footprint();
         let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
         // SAFETY: the caller's promises, passed on.
@@ -284,14 +293,14 @@ impl Window {
     #[inline]
     pub unsafe fn put_with(&self, origin: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, origin.side(), None, target) }
+        unsafe { self.transfer(None, origin.side(), None, target.rank, target.disp, target.side()) }
     }
 
     /// [`get`](Self::get) with layouts.
     #[inline]
     pub unsafe fn get_with(&self, result: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, None, result.side(), target) }
+        unsafe { self.transfer(None, None, result.side(), target.rank, target.disp, target.side()) }
     }
 
     /// [`accumulate`](Self::accumulate) with layouts.
@@ -303,7 +312,9 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Some(op), origin.side(), None, target) }
+        unsafe {
+            self.transfer(Some(op), origin.side(), None, target.rank, target.disp, target.side())
+        }
     }
 
     /// [`get_accumulate`](Self::get_accumulate) with layouts.
@@ -316,7 +327,21 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Some(op), origin.side(), result.side(), target) }
+        unsafe {
+            self.transfer(
+                Some(op),
+                origin.side(),
+                result.side(),
+                target.rank,
+                target.disp,
+                target.side(),
+            )
+        }
+    }
+
+    /// Checks that an access epoch to `rank` is open.
+    pub(crate) fn check_access(&self, rank: usize) -> Result<()> {
+        Ok(self.epochs.operate(Action::GET.kind, rank, &self.target(rank)?.access)?)
     }
 
     /// Checks an operation on the null rank, which needs only some access epoch.

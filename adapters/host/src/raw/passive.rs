@@ -11,9 +11,13 @@ use super::{Assertions, LockKind, Result, Window};
 impl Window {
     #[inline(always)]
     fn locks(&self) -> Result<&'static [PartLock]> {
-        self.group.check()?;
-        let locks = self.locks.get().filter(|_| !self.no_locks.load(Relaxed));
-        Ok(locks.ok_or(Refusal::NoLocks)?)
+        Ok(self.locks.get().filter(|_| self.has_locks()).ok_or(Refusal::NoLocks)?)
+    }
+
+    /// Whether the hints in force allow locks.
+    #[inline(always)]
+    pub(crate) fn has_locks(&self) -> bool {
+        !self.no_locks.load(Relaxed)
     }
 
     /// Releases `held`, if anything, on `rank`. Either way this is a full memory fence.
@@ -29,6 +33,7 @@ impl Window {
     #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: usize, assertions: Assertions) -> Result<()> {
         let target = self.target(rank)?;
+        self.group.check()?;
         let wanted = self.epochs.check_lock(kind, rank, &target.access, assertions)?;
         match wanted {
             Some(kind) => self.locks()?[rank].acquire(kind, &self.group)?,
@@ -51,6 +56,7 @@ impl Window {
 
     /// Opens an epoch on every rank, with a shared lock on each.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
+        self.group.check()?;
         let wanted = self.epochs.check_lock_all(assertions, self.any_locked())?;
         match wanted {
             // In rank order, so that two lock-alls never wait for each other behind writers.

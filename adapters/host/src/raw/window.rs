@@ -36,12 +36,6 @@ pub(super) struct State {
     pub(super) freed: bool,
 }
 
-/// The exposure comes first, so that it ends before its memory goes.
-pub(super) struct Owned {
-    pub(super) exposure: Exposure,
-    pub(super) backing: Backing,
-}
-
 /// One rank's handle on a window. Its calls are MPI's, with MPI's rules and error classes.
 ///
 /// Dropping a window that has not been [freed](Self::free) fails it for the other ranks.
@@ -61,8 +55,9 @@ pub struct Window {
     pub(super) origins: Mutex<Vec<usize>>,
     /// The targets of the open start epoch.
     pub(super) started: Mutex<Vec<usize>>,
-    /// Present until the drop.
-    pub(super) owned: Option<Owned>,
+    /// Before the backing, so that it ends before its memory goes.
+    pub(super) exposure: Exposure,
+    pub(super) backing: Backing,
 }
 
 /// A rank's part of a window, as this process can load and store it.
@@ -130,6 +125,10 @@ impl Window {
     /// The size in bytes of `rank`'s part, mapped here or not.
     pub fn size_of(&self, rank: usize) -> Result<usize> {
         Ok(self.target(rank)?.shape.size() as usize)
+    }
+
+    pub(crate) fn own_part(&self) -> Part {
+        Part { base: self.base(), size: self.size(), unit: self.unit() }
     }
 
     /// This rank's displacement unit.
@@ -202,7 +201,7 @@ impl Window {
 
     fn exposure(&self, call: &'static str) -> Result<&Exposure> {
         self.flavor.require_dynamic(call)?;
-        Ok(&self.owned.as_ref().expect("only the drop takes it").exposure)
+        Ok(&self.exposure)
     }
 
     /// Adds `size` bytes at `base` to a dynamic window.
@@ -240,25 +239,24 @@ impl Window {
         Ok(())
     }
 
-    /// Fails the window on every rank, because this one cannot go on with it.
-    pub(crate) fn give_up(&self) {
-        self.group.give_up();
+    /// Unless the window has been freed, fails it on every rank, because this one cannot go on.
+    /// Afterwards no result is written here, and no peer reaches memory that it does not map.
+    pub(crate) fn abandon(&self) {
+        if !lock(&self.state).freed {
+            self.group.give_up();
+            self.exposure.close();
+            self.targets.iter().for_each(|target| drop(target.part.complete(true)));
+        }
     }
 }
 
 impl Drop for Window {
     fn drop(&mut self) {
+        self.abandon();
         let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
         if !state.freed {
-            self.group.give_up();
             // Peers may go on storing to what they have mapped, so it must never be reused.
-            std::mem::forget(state.lock_block.take());
-            if let Some(Owned { exposure, backing }) = self.owned.take() {
-                drop(exposure);
-                std::mem::forget(backing);
-            }
-            // No result may be written after this, whatever became of the operations.
-            self.targets.iter().for_each(|target| drop(target.part.complete(true)));
+            std::mem::forget((state.lock_block.take(), std::mem::take(&mut self.backing)));
         }
     }
 }
