@@ -99,6 +99,7 @@ CONTENDERS = (
     ),
     Contender("farside-mpich", "farside on MPICH", "preloaded"),
     Contender("farside-openmpi", "farside on Open MPI", "preloaded", "openmpi", WITHOUT_UCX),
+    Contender("farside-rust", "farside from Rust", "rust"),
 )
 MACHINE = Contender("machine", "this machine", "machine")
 
