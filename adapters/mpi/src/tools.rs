@@ -24,9 +24,22 @@ fn count() -> c_int {
     VARIABLES.len() as c_int
 }
 
-/// farside's variable at `index`, or else the host's index for it.
-fn variable(index: c_int) -> Result<&'static Variable, c_int> {
-    VARIABLES.get(index as usize).ok_or(if index < 0 { index } else { index - count() })
+/// Where an index leads.
+enum Owner {
+    Farside(&'static Variable),
+    /// To the host's variable with this index.
+    Host(c_int),
+    /// Nowhere. MPICH must not be asked: it can crash on the index after its last.
+    Nobody,
+}
+
+fn owner(index: c_int) -> Owner {
+    let hosts = || count()..count() + result_of(mpi::T_pvar_get_num).unwrap_or(0);
+    match VARIABLES.get(index as usize) {
+        Some(variable) => Owner::Farside(variable),
+        None if hosts().contains(&index) => Owner::Host(index - count()),
+        None => Owner::Nobody,
+    }
 }
 
 fn class_of(variable: &Variable) -> c_int {
@@ -213,9 +226,10 @@ export!(
         continuous: Out<c_int>,
         atomic: Out<c_int>,
     ) -> c_int {
-        let (host, variable) = match variable(index) {
-            Ok(variable) => (host(), variable),
-            Err(index) => {
+        let (host, variable) = match owner(index) {
+            Owner::Farside(variable) => (host(), variable),
+            Owner::Nobody => return serve(|| Err(Class::ToolInvalidIndex)),
+            Owner::Host(index) => {
                 return forward!(T_pvar_get_info(
                     index,
                     name,
@@ -235,7 +249,8 @@ export!(
         };
         serve(|| {
             give_text(&format!("{PREFIX}{}", variable.name()), name, name_length);
-            give_text(variable.description(), text, text_length);
+            // The counters hold nanoseconds, and `Meter::give` converts them.
+            give_text(&variable.description().replace("nanoseconds", "seconds"), text, text_length);
             verbosity.offer(host.t_verbosity_user_basic);
             class.offer(class_of(variable));
             let is_timer = matches!(variable.kind(), Kind::Timer);
@@ -271,8 +286,9 @@ export!(
         handle: Out<usize>,
         elements: Out<c_int>,
     ) -> c_int {
-        match variable(index) {
-            Ok(variable) => serve(|| {
+        match owner(index) {
+            Owner::Nobody => serve(|| Err(Class::ToolInvalidIndex)),
+            Owner::Farside(variable) => serve(|| {
                 if session == 0 {
                     return Err(Class::ToolInvalidSession);
                 }
@@ -288,8 +304,12 @@ export!(
                 meters.insert(number, meter);
                 Ok(())
             }),
-            Err(index) if binds_our_window(index, object) => host().class(Class::ToolInvalid),
-            Err(index) => forward!(T_pvar_handle_alloc(session, index, object, handle, elements)),
+            Owner::Host(index) if binds_our_window(index, object) => {
+                host().class(Class::ToolInvalid)
+            }
+            Owner::Host(index) => {
+                forward!(T_pvar_handle_alloc(session, index, object, handle, elements))
+            }
         }
     }
 

@@ -48,7 +48,8 @@ pub fn compile(recipe: &Recipe, depth: usize) -> Result<Compiled> {
     };
     let differs = parts.iter().any(|part| part.compiled().accumulate.is_some());
     let accumulate = differs.then(|| build(Purpose::Accumulate)).transpose()?;
-    Ok(Compiled { copy: build(Purpose::Copy)?, accumulate })
+    let is_predefined = recipe.combiner.is_predefined();
+    Ok(Compiled { copy: build(Purpose::Copy)?, accumulate, is_predefined })
 }
 
 /// Applies a constructor. The host has checked its arguments, and computed the same offsets.

@@ -28,11 +28,12 @@ pub enum Purpose {
 }
 
 /// The layouts of one datatype.
-#[derive(Clone)]
 pub struct Compiled {
     copy: Layout,
     /// Differs only where there is an `MPI_SHORT_INT`, the one element with a hole in it.
     accumulate: Option<Layout>,
+    /// Whether MPI counts it as predefined, as it does what `MPI_Type_create_f90_real` returns.
+    is_predefined: bool,
 }
 
 impl Compiled {
@@ -41,18 +42,12 @@ impl Compiled {
     }
 }
 
-impl From<Layout> for Compiled {
-    fn from(copy: Layout) -> Self {
-        Self { copy, accumulate: None }
-    }
-}
-
 /// A datatype's layouts, which stay valid even if another thread frees the type.
 #[derive(Clone)]
 pub enum Datatype {
-    /// One that the host defines.
+    /// One in the table of predefined types.
     Predefined(&'static Compiled),
-    /// One that the program made.
+    /// Any other.
     Derived(Arc<Compiled>),
 }
 
@@ -123,9 +118,9 @@ impl Datatype {
         Ok(compiled)
     }
 
-    /// Whether the host defines it.
+    /// Whether MPI counts it as predefined.
     pub fn is_predefined(&self) -> bool {
-        matches!(self, Self::Predefined(_))
+        self.compiled().is_predefined
     }
 
     fn compiled(&self) -> &Compiled {

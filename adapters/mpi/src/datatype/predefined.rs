@@ -243,14 +243,15 @@ fn is_padded(element: Element) -> bool {
 }
 
 /// The layouts of one element.
-pub(super) fn compile(element: Element) -> Compiled {
+fn compile(element: Element) -> Compiled {
     let whole = Layout::element(element).with_extent(extent(element) as i64);
     if element != Element::I16Int {
-        return Compiled::from(whole);
+        return Compiled { copy: whole, accumulate: None, is_predefined: true };
     }
     let (short, int) = (Layout::element(Element::I16), Layout::element(Element::I32));
     let fields = Layout::concat([(0, 1, &short), (4, 1, &int)]).expect("two fields are few");
-    Compiled { copy: fields.with_extent(whole.extent()), accumulate: Some(whole) }
+    let copy = fields.with_extent(whole.extent());
+    Compiled { copy, accumulate: Some(whole), is_predefined: true }
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ pub enum Combiner {
 
 impl Combiner {
     /// Whether its types are predefined, so that they are never freed.
-    fn is_predefined(self) -> bool {
+    pub fn is_predefined(self) -> bool {
         matches!(
             self,
             Self::Named | Self::F90Real | Self::F90Complex | Self::F90Integer | Self::ValueIndex

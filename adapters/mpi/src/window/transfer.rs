@@ -9,7 +9,7 @@
 
 use std::ffi::c_int;
 
-use farside::raw::{Buffer, Op, Target};
+use farside::raw::{Buffer, Element, Op, Target};
 
 use super::Win;
 use crate::datatype::predefined::Dense;
@@ -122,33 +122,35 @@ impl Win {
         result: *mut u8,
         target: Remote,
     ) -> Result<()> {
-        let dense = self.tables().dense(self.host().handle(target.datatype));
         let present = !(origin.is_null() || compare.is_null() || result.is_null());
-        match dense {
-            Some(Dense { element, .. }) if present && !self.is_null_rank(target.rank) => {
-                let rank = target.rank as usize;
-                // SAFETY: see the top of this file.
-                Ok(unsafe {
-                    self.compare_and_swap(origin, compare, result, element, rank, target.disp)
-                }?)
-            }
-            _ => self.refuse_compare_and_swap(target.rank, dense.is_some()),
-        }
+        let element = match self.tables().dense(self.host().handle(target.datatype)) {
+            Some(dense) if present && target.rank >= 0 => dense.element,
+            _ if self.is_null_rank(target.rank) => return self.to_null_rank(),
+            _ => self.element_to_swap(target.datatype, present)?,
+        };
+        let (rank, disp) = (target.rank as usize, target.disp);
+        // SAFETY: see the top of this file.
+        Ok(unsafe { self.compare_and_swap(origin, compare, result, element, rank, disp) }?)
     }
 
     #[cold]
     #[inline(never)]
-    fn refuse_compare_and_swap(&self, rank: c_int, type_is_dense: bool) -> Result<()> {
-        if self.is_null_rank(rank) {
-            self.to_null_rank()
-        } else if type_is_dense {
-            Err(null_buffer())
-        } else {
-            Err(Failure::new(
-                Class::Type,
-                "the datatype is not a predefined integer, logical or byte",
-            ))
+    fn element_to_swap(&self, datatype: RawHandle, buffers_are_present: bool) -> Result<Element> {
+        if !buffers_are_present {
+            return Err(null_buffer());
         }
+        let datatype = self.datatype(1, datatype)?;
+        let layout = datatype.layout(Purpose::Accumulate);
+        let is_whole = |element: &Element| element.size() as u64 == layout.size();
+        layout
+            .element_type()
+            .filter(|element| datatype.is_predefined() && is_whole(element))
+            .ok_or_else(|| {
+                Failure::new(
+                    Class::Type,
+                    "compare-and-swap needs a predefined integer, logical or byte",
+                )
+            })
     }
 
     #[cold]
@@ -250,6 +252,8 @@ impl Win {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     fn to_null_rank(&self) -> Result<()> {
         if self.holds_null_lock() { Ok(()) } else { Ok(self.check_epoch()?) }
     }
