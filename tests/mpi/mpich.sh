@@ -3,11 +3,12 @@
 
 MPICH_TESTS=$CACHE/mpich-tests
 
-# Programs that give farside less to count than a window and an operation.
-NO_WINDOW='allocmem'
+# Programs that give farside less to count than a window and an operation. accfence2_am stops short to
+# avoid an overflow with any number of ranks above 1, and win_shared_put_flush_get unless it has two nodes.
+NO_WINDOW='allocmem|accfence2_am|win_shared_put_flush_get'
 NO_OPERATION='winname|getgroup|attrorderwin|wincall|baseattrwin|fkeyvalwin|window_.*|win_flavors|win_info'
 NO_OPERATION+='|nullpscw.*|locknull|rmanull|rmazero|win_zero|win_shared|win_shared_(noncontig|zerobyte|query_null)'
-NO_OPERATION+='|win_shared_create_.*|badrma|winerr.*|win_sync_.*'
+NO_OPERATION+='|win_shared_create_.*|win_large_shm|lock_nested|badrma|winerr.*|win_sync_.*'
 
 # fetch_mpich_tests DIR. apt works in a directory of its own, so this needs no root and changes nothing.
 fetch_mpich_tests() (

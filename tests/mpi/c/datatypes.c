@@ -71,6 +71,9 @@ static MPI_Datatype random_type(MPI_Datatype element, int depth) {
     MPI_Datatype old = olds[0];
     MPI_Type_get_extent(old, &lower, &extent);
     MPI_Aint gap = stride * extent + between(-3, 3), new_extent = extent + between(0, 9);
+    /* Open MPI's MPI_Pack takes a stride of -1 byte to mean "contiguous". */
+    if (gap == -1) gap = -2;
+    if (stride * extent == -1) stride *= 2;
 
     switch (between(0, 11)) {
     case 0: EITHER(MPI_Type_contiguous, (count, old, &type), (count, old, &type)); break;

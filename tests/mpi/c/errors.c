@@ -147,7 +147,7 @@ static void creation_fails_everywhere(void) {
     FAILS(MPI_Win_create(in, 8, 1 - rank, none, world, &win), MPI_ERR_DISP, "unit 0");
     FAILS(MPI_Win_create(rank ? NULL : in, 24, 1, none, world, &win), MPI_ERR_BASE, "24 bytes");
     FAILS(MPI_Win_create_dynamic(ordering, world, &win), MPI_ERR_ARG, "sideways");
-    FAILS(MPI_Win_allocate(rank ? petabyte : 8, 1, none, world, &base, &win), MPI_ERR_NO_MEM, "bytes");
+    REFUSED(MPI_Win_allocate(rank ? petabyte : 8, 1, none, world, &base, &win), MPI_ERR_NO_MEM, "bytes");
     REFUSED(MPI_Win_allocate_shared(petabyte, 1, none, world, &base, &win), MPI_ERR_NO_MEM, "bytes");
     REFUSED(MPI_Alloc_mem(petabyte, none, &base), MPI_ERR_NO_MEM, "bytes");
     MPI_Info_free(&ordering);

@@ -166,7 +166,10 @@ int main(void) {
         TYPE(MPI_LOGICAL4, LOGICAL, I32), TYPE(MPI_LOGICAL8, LOGICAL, I64),
 #endif
 #ifdef MPI_REAL16
-        TYPE(MPI_REAL16, REAL, F128), TYPE(MPI_COMPLEX32, COMPLEX, F128, F128, 16),
+        TYPE(MPI_REAL16, REAL, F128),
+#endif
+#ifndef OPEN_MPI /* which names this type even where it lacks it */
+        TYPE(MPI_COMPLEX32, COMPLEX, F128, F128, 16),
 #endif
 #if MPI_VERSION >= 5
         TYPE(MPI_INTEGER16, INTEGER, I128), TYPE(MPI_LOGICAL16, LOGICAL, I128),
