@@ -85,6 +85,8 @@ run_lines() {
         local served=served_operations
         [[ ${program##*/} =~ ^($NO_OPERATION)$ ]] && served=served_windows
         [[ ${program##*/} =~ ^($NO_WINDOW)$ ]] && served=served_no_window
+        # The pool's accumulate tests return at once when they are given a struct.
+        [[ $program =~ /(acc|lock) && $arguments == *+MPI_* ]] && served=served_no_window
         # shellcheck disable=SC2086
         run_case "${entry#* }" "$ranks" "$limit" "reports_no_errors $served" "$built/$program" $arguments
     done
