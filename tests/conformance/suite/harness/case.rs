@@ -1,0 +1,52 @@
+//! A case, and the flavors and job sizes that it runs at.
+
+use std::any::type_name;
+use std::sync::Arc;
+
+use super::{Flavor, Result, World};
+
+/// The part of a case that every rank runs.
+type Body = dyn Fn(&World) -> Result + Send + Sync;
+
+/// One behaviour, named after the function that checks it.
+#[derive(Clone)]
+pub struct Case {
+    pub name: &'static str,
+    /// The sizes of its jobs.
+    pub ranks: &'static [usize],
+    /// What the launcher must report, if the case ends one rank on purpose.
+    pub casualty: Option<&'static str>,
+    pub body: Arc<Body>,
+}
+
+impl Case {
+    /// A case that makes its own windows.
+    pub fn once<F: Fn(&World) -> Result + Send + Sync + 'static>(body: F) -> Self {
+        Self::named::<F>(Arc::new(body))
+    }
+
+    /// A case for each of `flavors` in turn. The counters must show the flavor's route.
+    pub fn each<F>(flavors: &'static [Flavor], body: F) -> Self
+    where
+        F: Fn(&World, Flavor) -> Result + Send + Sync + 'static,
+    {
+        Self::named::<F>(Arc::new(move |world| {
+            flavors.iter().try_for_each(|&flavor| world.on_route(flavor, || body(world, flavor)))
+        }))
+    }
+
+    fn named<F>(body: Arc<Body>) -> Self {
+        let name = type_name::<F>().trim_start_matches("conformance::cases::");
+        Self { name, ranks: &[1, 2, 3, 8], casualty: None, body }
+    }
+
+    /// Runs only at these job sizes.
+    pub fn at(self, ranks: &'static [usize]) -> Self {
+        Self { ranks, ..self }
+    }
+
+    /// Expects one rank not to finish, and the launcher to say `report`.
+    pub fn losing(self, report: &'static str) -> Self {
+        Self { casualty: Some(report), ..self }
+    }
+}
