@@ -116,11 +116,13 @@ impl<const LOCKS: usize> Session<LOCKS> {
             };
 
             let handle = Handle(request.window.get());
-            self.skipping &= matches!(verb, Verb::OperateMore | Verb::CheckMore);
+            // A lock or a flush may come between an operation's records, and is no part of it.
+            let in_operation = operates || matches!(verb, Verb::Check | Verb::CheckMore);
+            self.skipping &= !matches!(verb, Verb::Operate | Verb::Check);
             let data = replies.rest().as_mut_ptr().wrapping_add(size_of::<Reply>());
             piece.result = Blocks::packed(data, piece.len);
             let outcome = match (verb, windows.window(handle)) {
-                _ if self.skipping => Ok(()),
+                _ if self.skipping && in_operation => Ok(()),
                 (Verb::Flush, _) => {
                     replies.put(&reply(Answer::Flushed, Reason::None, handle.0));
                     Ok(())
@@ -137,7 +139,7 @@ impl<const LOCKS: usize> Session<LOCKS> {
             if let Err(Refused(reason, figures)) = outcome {
                 replies.put(&reply(Answer::Refused, reason, handle.0));
                 replies.put(&figures);
-                self.skipping = true;
+                self.skipping |= in_operation;
             }
             if fetched != 0 && self.skipping {
                 replies.put(&reply(Answer::Skipped, Reason::None, 0));
