@@ -218,6 +218,7 @@ impl Epochs {
     /// Records a post, or the wait that ends it.
     pub fn set_posted(&self, posted: bool) {
         self.posted.store(posted.into(), Relaxed);
+        self.dismiss_fence();
     }
 
     /// Checks a wait or a test.
@@ -279,6 +280,12 @@ impl Epochs {
             None => UNCHECKED,
         };
         target.0.store(state, Relaxed);
+        self.dismiss_fence();
+    }
+
+    /// Another epoch has begun, so a fence that no operation followed opened none.
+    #[inline(always)]
+    fn dismiss_fence(&self) {
         if self.access.load(Relaxed) == FENCED {
             self.closed();
         }
