@@ -31,8 +31,8 @@ impl Region {
 
 /// Calls `each` on the parts of `piece` that lie in one region, in order, as far as they do.
 ///
-/// `find` gives the region that holds a byte. The inner error is the first byte of the first
-/// element, of `unit` bytes, that no one region holds.
+/// `find` gives the region that holds a byte. The inner error is the first byte that no region
+/// holds, or the first by which an element, of `unit` bytes, passes the end of its region.
 #[inline(always)]
 pub fn split<E>(
     piece: Piece,
@@ -43,7 +43,9 @@ pub fn split<E>(
     let mut cutter = piece.cut(unit);
     while let Some(at) = cutter.next_byte() {
         let Some(region) = find(at)? else { return Ok(Err(at)) };
-        let Some(part) = cutter.take_within(region.range()) else { return Ok(Err(at)) };
+        let Some(part) = cutter.take_within(region.range()) else {
+            return Ok(Err(region.range().end));
+        };
         each(&region, &part)?;
     }
     Ok(Ok(()))
