@@ -1,0 +1,53 @@
+//! The lock queue grants what a line of waiters would, also where its counters wrap.
+
+use std::cell::Cell;
+
+use farside_core::lock::{Counter, LockKind, LockQueue, Ticket};
+
+use crate::model::line;
+use crate::support::{for_seeds, pick};
+
+/// A counter in a queue whose earlier requests, all released, add up to `START`.
+#[derive(Default)]
+struct Aged<const START: u64>(Cell<u64>);
+
+impl<const START: u64> Counter for Aged<START> {
+    fn value(&self) -> u64 {
+        self.0.value().wrapping_add(START)
+    }
+
+    fn advance(&self, step: u64) -> u64 {
+        self.0.advance(step).wrapping_add(START)
+    }
+}
+
+fn assert_grants_like_a_line<C: Counter + Default>() {
+    for_seeds(300, |rng| {
+        let (queue, mut waiters) = (LockQueue::<C>::default(), Vec::<Ticket>::new());
+        for _ in 0..100 {
+            let holds = |place| line::holds(waiters.iter().map(|ticket| ticket.kind), place);
+            for (place, &ticket) in waiters.iter().enumerate() {
+                assert_eq!(queue.is_granted(ticket), holds(place), "{place} of {waiters:?}");
+            }
+            let holders = (0..waiters.len()).filter(|&place| holds(place)).count();
+            if holders != 0 && rng.bool() {
+                queue.release(waiters.remove(rng.usize(..holders)).kind);
+            } else {
+                waiters.push(queue.request(pick(rng, &[LockKind::Shared, LockKind::Exclusive])));
+            }
+        }
+    });
+}
+
+#[test]
+fn locks_are_granted_in_order_of_arrival_with_neighbouring_readers_together() {
+    assert_grants_like_a_line::<Cell<u64>>();
+    assert_grants_like_a_line::<std::sync::atomic::AtomicU64>();
+}
+
+#[test]
+fn the_order_holds_when_the_count_of_either_kind_wraps() {
+    assert_grants_like_a_line::<Aged<0x0000_0000_ffff_fff8>>();
+    assert_grants_like_a_line::<Aged<0xffff_fff8_0000_0000>>();
+    assert_grants_like_a_line::<Aged<0xffff_fff8_ffff_fff8>>();
+}

@@ -1,0 +1,18 @@
+//! The core's tests: each part against a plain [`model`], and all together in the [`simulator`].
+//!
+//! A test that draws random cases prints the seed of the one that failed. To run that case alone,
+//! set `FARSIDE_SEED`.
+
+mod model;
+mod simulator;
+mod support;
+
+mod engines;
+mod epochs;
+mod hints;
+mod kernels;
+mod layouts;
+mod locks;
+mod regions;
+mod transfers;
+mod windows;

@@ -1,0 +1,5 @@
+//! Slow and obvious statements of what the core must compute.
+
+pub mod arithmetic;
+pub mod layout;
+pub mod line;

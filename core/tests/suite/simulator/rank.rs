@@ -1,0 +1,232 @@
+//! A rank as an origin: it steps through its program as an adapter would, and checks the replies.
+
+use std::collections::VecDeque;
+
+use farside_core::engine::{Control, Guard, Notice, Outgoing};
+use farside_core::epoch::{Access, Assertions, Epochs};
+use farside_core::lock::LockKind;
+use farside_core::transfer::{Action, Cutter, Kind, Piece};
+use farside_core::window::Handle;
+use farside_core::{Error, ErrorClass};
+use fastrand::Rng;
+
+use super::link::Link;
+use super::operation::Operation;
+use super::program::{Place, Step};
+use super::target::{Part, Target, Visit};
+use super::{Actor, Coverage};
+
+/// What a step must do before the next may begin.
+#[derive(Debug)]
+enum Task<'a> {
+    Send(Box<Outgoing<'a>>),
+    /// A compare-and-swap, which is always one fragment.
+    SendOne(Handle, Action, Cutter),
+    Request(Control),
+    AwaitGrant,
+    AwaitFlush,
+}
+
+/// What must be so when the next flush on a link is answered.
+#[derive(Default)]
+struct Expected<'a> {
+    /// The refusals yet to come, in order.
+    refusals: VecDeque<(Handle, ErrorClass)>,
+    /// Each operation, with the contents of its result buffer.
+    results: Vec<(&'a Operation, Vec<u8>)>,
+}
+
+pub struct Rank<'a, const FETCHES: usize, const LOCKS: usize> {
+    rank: usize,
+    program: &'a [(Place, Step)],
+    targets: &'a [Target],
+    /// Where the current step acts, and what is left of it.
+    place: Place,
+    tasks: VecDeque<Task<'a>>,
+    /// For each target.
+    links: Vec<Link<FETCHES, LOCKS>>,
+    expected: Vec<Expected<'a>>,
+    /// For each window: its epochs, and the access to each target.
+    epochs: [(Epochs, Vec<Access>); 2],
+}
+
+impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
+    pub fn new(
+        rank: usize,
+        program: &'a [(Place, Step)],
+        targets: &'a [Target],
+        links: Vec<Link<FETCHES, LOCKS>>,
+    ) -> Self {
+        let accesses = || targets.iter().map(|_| Access::default()).collect();
+        let epochs = std::array::from_fn(|_| (Epochs::default(), accesses()));
+        let expected = targets.iter().map(|_| Expected::default()).collect();
+        let (place, tasks) = (program[0].0, VecDeque::new());
+        Self { rank, program, targets, place, tasks, links, expected, epochs }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.program.is_empty() && self.tasks.is_empty() && self.links.iter().all(Link::is_idle)
+    }
+
+    /// Describes the rank for the report of a deadlock.
+    pub fn state(&self) -> String {
+        format!("rank {} at {:?}: {:?}", self.rank, self.place, self.tasks.front())
+    }
+
+    /// Gives one of the rank's actors a turn, and returns whether anything changed.
+    pub fn act(&mut self, actor: Actor, rng: &mut Rng, coverage: &mut Coverage) -> bool {
+        match actor {
+            Actor::Program if self.tasks.is_empty() => self.begin_step(rng, coverage),
+            Actor::Program => self.send(),
+            Actor::RequestsOnTheWire(to) => self.links[to].requests.deliver(rng),
+            Actor::RepliesOnTheWire(to) => self.links[to].replies.deliver(rng),
+            Actor::Session(to) => {
+                let (target, origin) = (&self.targets[to], self.rank);
+                let waiting = || (0..2).any(|window| target.part(window).is_awaited_by(origin));
+                let waited = waiting();
+                let moved = self.links[to].serve(&Visit { target, origin, orderly: true });
+                coverage.lock_waits += u64::from(waiting() && !waited);
+                moved
+            }
+            Actor::Receiver(from) => {
+                let mut notices = Vec::new();
+                let moved =
+                    self.links[from].receive(|window, notice| notices.push((window, notice)));
+                notices.into_iter().for_each(|(window, notice)| self.notice(from, window, notice));
+                moved
+            }
+        }
+    }
+
+    fn part(&self) -> &'a Part {
+        self.targets[self.place.rank].part(self.place.window)
+    }
+
+    fn handle(&self) -> Handle {
+        self.targets[self.place.rank].handles[self.place.window]
+    }
+
+    fn begin_step(&mut self, rng: &mut Rng, coverage: &mut Coverage) -> bool {
+        let Some((place, step)) = self.program.split_off_first() else { return false };
+        self.place = *place;
+        let Place { rank, window } = *place;
+        let (epochs, access) = (&self.epochs[window].0, &self.epochs[window].1[rank]);
+        match *step {
+            Step::Lock(kind) => {
+                let held = epochs.check_lock(kind, rank, access, Assertions::empty()).unwrap();
+                epochs.locked(access, held);
+                self.tasks.extend([Task::Request(Control::Lock(held.unwrap())), Task::AwaitGrant]);
+            }
+            Step::Operate(ref operation) => {
+                epochs.operate(operation.action.kind, rank, access).unwrap();
+                self.predict(operation, rng, coverage);
+                self.issue(operation, self.handle());
+            }
+            Step::Flush => self.tasks.extend([Task::Request(Control::Flush), Task::AwaitFlush]),
+            Step::Unlock => {
+                access.check_unlock(rank).unwrap();
+                access.unlocked();
+                self.tasks.push_back(Task::Request(Control::Unlock));
+            }
+            Step::Toggle(region) => self.part().toggle(region),
+            Step::LockBeyondCapacity => {
+                self.expect_refusal(self.handle(), ErrorClass::NoMem);
+                self.tasks.push_back(Task::Request(Control::Lock(LockKind::Exclusive)));
+            }
+            Step::OperateOnStale(ref operation) => {
+                let stale = self.targets[rank].stale;
+                if operation.regions(self.part()) != Some(vec![]) {
+                    self.expect_refusal(stale, ErrorClass::Win);
+                }
+                self.expected[rank].results.push((operation, operation.result.memory.bytes()));
+                self.issue(operation, stale);
+            }
+            Step::OperateOutsideEpoch => {
+                let kind = Kind::Put;
+                assert_eq!(epochs.operate(kind, rank, access), Err(Error::NoEpoch { kind, rank }));
+            }
+        }
+        true
+    }
+
+    fn expect_refusal(&mut self, window: Handle, class: ErrorClass) {
+        self.expected[self.place.rank].refusals.push_back((window, class));
+    }
+
+    /// Runs an operation on the model, and notes what the engines must then report.
+    fn predict(&mut self, operation: &'a Operation, rng: &mut Rng, coverage: &mut Coverage) {
+        let part = self.part();
+        let result = if let Some(regions) = operation.regions(part) {
+            coverage.applied += 1;
+            coverage.across_regions += u64::from(regions.iter().any(|&other| other != regions[0]));
+            if operation.action.kind == Kind::CompareAndSwap && rng.bool() {
+                operation.expect_current(part);
+            }
+            operation.apply_to_model(part)
+        } else {
+            coverage.refused += 1;
+            self.expect_refusal(self.handle(), ErrorClass::RmaRange);
+            operation.result.memory.bytes()
+        };
+        self.expected[self.place.rank].results.push((operation, result));
+    }
+
+    fn issue(&mut self, operation: &'a Operation, window: Handle) {
+        let Operation { action, start, origin, result, .. } = operation;
+        let task = if action.kind == Kind::CompareAndSwap {
+            let (unit, origin) = (action.unit(), origin.memory.pointer());
+            let piece = Piece::contiguous(*start, unit, origin, result.memory.pointer());
+            Task::SendOne(window, *action, piece.cut(unit))
+        } else {
+            let guard = if self.part().is_dynamic() { Guard::Blocks } else { Guard::Bounds };
+            Task::Send(Outgoing::new(window, operation.transfer(), guard).into())
+        };
+        self.tasks.push_back(task);
+    }
+
+    /// Sends what fits of the current task, and returns whether it got any further.
+    fn send(&mut self) -> bool {
+        let handle = self.handle();
+        let (sent, grew) = self.links[self.place.rank].gather(|origin, batch| {
+            match &mut self.tasks[0] {
+                // SAFETY: the program owns the buffers, which fit their layouts and outlive the link.
+                Task::Send(outgoing) => unsafe { outgoing.send(origin, batch, &()) },
+                // SAFETY: likewise.
+                Task::SendOne(window, action, cutter) => unsafe {
+                    origin.send(batch, *window, *action, cutter, true, &())
+                },
+                Task::Request(control) => batch.control(handle, *control),
+                Task::AwaitGrant | Task::AwaitFlush => false,
+            }
+        });
+        if sent {
+            self.tasks.pop_front();
+        }
+        sent || grew
+    }
+
+    fn notice(&mut self, from: usize, window: Handle, notice: Notice) {
+        if let Notice::Refused(refused) = notice {
+            let (error, expected) = (refused.error(from), self.expected[from].refusals.pop_front());
+            assert_eq!(Some((window, error.class())), expected, "{error}");
+            return;
+        }
+        assert_eq!((from, window), (self.place.rank, self.handle()), "{notice:?} is misdirected");
+        match (notice, self.tasks.pop_front()) {
+            (Notice::Granted, Some(Task::AwaitGrant)) => {
+                assert!(self.part().is_held_by(self.rank), "granted while another has the lock");
+            }
+            (Notice::Flushed, Some(Task::AwaitFlush)) => {
+                let Expected { refusals, results } = std::mem::take(&mut self.expected[from]);
+                assert_eq!(refusals, [], "a flush overtook these refusals");
+                for (Operation { action, result, .. }, expected) in results {
+                    assert_eq!(result.memory.bytes(), expected, "the result of {action:?}");
+                }
+                if self.part().is_held_by(self.rank) {
+                    self.part().assert_current(self.rank);
+                }
+            }
+            (_, task) => panic!("{notice:?} came during {task:?}"),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A transfer's sides are checked against each other, and its pieces pair their bytes in order.
+
+use farside_core::layout::{Layout, View};
+use farside_core::transfer::{Action, Blocks, Piece, Side, Transfer};
+use farside_core::{Element, ErrorClass, Op};
+use fastrand::Rng;
+
+use crate::model::layout::Copies;
+use crate::support::{Heap, assert_refused, for_seeds, pick};
+
+/// The addresses that `pieces` visit on one side.
+fn visited(pieces: &[Piece], side: fn(&Piece) -> Blocks) -> Vec<u64> {
+    let of_piece = |piece: &Piece| {
+        let (blocks, len) = (side(piece), piece.len);
+        (0..piece.count).flat_map(move |i| (0..len).map(move |at| blocks.at(i).wrapping_add(at)))
+    };
+    pieces.iter().flat_map(of_piece).collect()
+}
+
+fn assert_whole_elements(pieces: &[Piece], unit: u64) {
+    let whole = |piece: &Piece| piece.bytes() != 0 && piece.len.is_multiple_of(unit);
+    assert!(pieces.iter().all(whole), "not whole elements of {unit} bytes: {pieces:?}");
+}
+
+fn side(count: u64, element: Element) -> Side<'static> {
+    Side { start: 0, count, layout: Layout::element(element) }
+}
+
+#[test]
+fn pieces_pair_the_bytes_of_three_layouts_in_order() {
+    for_seeds(5_000, |rng| {
+        let element = pick(rng, &[Element::U8, Element::I32, Element::F64Int]);
+        let (op, sends, fetches) = pick(
+            rng,
+            &[
+                (None, true, false),
+                (None, false, true),
+                (Some(Op::Replace), true, false),
+                (Some(Op::Replace), true, true),
+                (Some(Op::NoOp), false, true),
+            ],
+        );
+        // Whichever side is only a destination may have room to spare.
+        let (elements, spare) = (rng.u64(..=36), rng.u64(..3));
+        let sizes = [elements, elements + spare, elements + if fetches { 0 } else { spare }];
+        let [origin, result, target] = sizes.map(|size| Copies::random(rng, element, size));
+        let (from, into) = (Some(origin.side(1 << 40)), fetches.then(|| result.side(1 << 50)));
+        let transfer = Transfer::new(op, from, into, target.side(0)).unwrap();
+
+        let bytes = elements * element.size() as u64;
+        let listed = |copies: &Copies, start: u64| -> Vec<u64> {
+            copies.offsets[..bytes as usize]
+                .iter()
+                .map(|&at| start.wrapping_add_signed(at))
+                .collect()
+        };
+        let pieces: Vec<_> = transfer.pieces().collect();
+        assert_eq!(transfer.bytes(), bytes);
+        assert_whole_elements(&pieces, element.size() as u64);
+        assert_eq!(visited(&pieces, |piece| piece.target), listed(&target, 0));
+        if sends {
+            assert_eq!(visited(&pieces, |piece| piece.origin), listed(&origin, 1 << 40));
+        }
+        if fetches {
+            assert_eq!(visited(&pieces, |piece| piece.result), listed(&result, 1 << 50));
+        }
+        let moved: Vec<_> = transfer.pieces_from(77).collect();
+        assert_eq!(visited(&moved, |piece| piece.target), listed(&target, 77));
+    });
+}
+
+#[test]
+fn a_strided_transfer_above_4_gib_is_one_piece() {
+    let column = Layout::element(Element::F64).repeat(1 << 33, -24, Heap::default()).unwrap();
+    let target = Side { start: 1 << 40, count: 1, layout: column.view() };
+    let put = Transfer::new(None, Some(side(1 << 33, Element::F64)), None, target).unwrap();
+    let pieces = put.pieces().map(|piece| (piece.len, piece.count, piece.origin, piece.target));
+    let (from, to) = (Blocks { start: 0, stride: 8 }, Blocks { start: 1 << 40, stride: -24 });
+    assert_eq!(Vec::from_iter(pieces), [(8, 1 << 33, from, to)]);
+}
+
+#[test]
+fn a_source_longer_than_its_destination_is_refused() {
+    let [two, three] = [2, 3].map(|count| side(count, Element::I64));
+    let refused = |transfer, message| assert_refused(transfer, ErrorClass::Count, message);
+    refused(
+        Transfer::new(None, Some(three), None, two),
+        "put of 24 bytes does not match a destination of 16 bytes",
+    );
+    refused(
+        Transfer::new(None, None, Some(two), three),
+        "get of 24 bytes does not match a destination of 16 bytes",
+    );
+    refused(
+        Transfer::new(Some(Op::Sum), Some(two), Some(three), three),
+        "get-accumulate of 16 bytes does not match a destination of 24 bytes",
+    );
+    refused(
+        Transfer::new(None, Some(two), None, side(1 << 60, Element::I64)),
+        "the layout's size or span passes the limit of 2^63 bytes",
+    );
+}
+
+#[test]
+fn only_an_accumulate_needs_one_element_type_throughout() {
+    let [int, float]: [View; 2] = [Element::I32, Element::F32].map(Layout::element);
+    let record = Layout::concat([(0, 1, int), (4, 1, float)], Heap::default()).unwrap();
+    let mixed = Side { start: 0, count: 1, layout: record.view() };
+    let (ints, floats) = (side(2, Element::I32), side(2, Element::F32));
+    assert_eq!(Transfer::new(None, Some(mixed), None, floats).unwrap().action(), Action::PUT);
+
+    let sum = |origin, target| Transfer::new(Some(Op::Sum), Some(origin), None, target);
+    let message = "accumulate needs one element type, but a layout mixes several";
+    assert_refused(sum(ints, mixed), ErrorClass::Type, message);
+    let message = "accumulate has i32 elements at the origin but f32 at the target";
+    assert_refused(sum(ints, floats), ErrorClass::Type, message);
+    let xor = Transfer::new(Some(Op::Bxor), Some(floats), None, floats);
+    assert_refused(xor, ErrorClass::Op, "bxor is not defined on f32 elements");
+}
+
+/// A piece of whole elements, and their size.
+fn random_piece(rng: &mut Rng) -> (Piece, u64) {
+    let unit = pick(rng, &[1, 2, 8, 12]);
+    let [target, origin, result] =
+        [1000, 1 << 40, 1 << 50].map(|start| Blocks { start, stride: rng.i64(-70..70) });
+    (Piece { len: unit * rng.u64(1..6), count: rng.u64(1..9), target, origin, result }, unit)
+}
+
+fn assert_same_bytes(parts: &[Piece], whole: Piece) {
+    let sides: [fn(&Piece) -> Blocks; 3] = [|it| it.target, |it| it.origin, |it| it.result];
+    sides.into_iter().for_each(|side| assert_eq!(visited(parts, side), visited(&[whole], side)));
+}
+
+#[test]
+fn cutting_to_a_size_loses_no_byte_and_splits_no_element() {
+    for_seeds(5_000, |rng| {
+        let (piece, unit) = random_piece(rng);
+        let (mut cutter, mut parts) = (piece.cut(unit), Vec::new());
+        while let Some(next) = cutter.next_byte() {
+            let room = rng.u64(..6 * unit);
+            let part = cutter.take(room);
+            assert_eq!(part.is_some(), room >= unit);
+            assert!(part.is_none_or(|part| part.bytes() <= room && part.target.start == next));
+            parts.extend(part);
+        }
+        assert_eq!(cutter.take(u64::MAX), None);
+        assert_whole_elements(&parts, unit);
+        assert_same_bytes(&parts, piece);
+    });
+}
+
+#[test]
+fn cutting_to_a_range_takes_only_bytes_inside_it() {
+    for_seeds(5_000, |rng| {
+        let (piece, unit) = random_piece(rng);
+        let (mut cutter, mut parts) = (piece.cut(unit), Vec::new());
+        while let Some(next) = cutter.next_byte() {
+            let range = next + 5 - rng.u64(..150)..next + rng.u64(..150);
+            let part = cutter.take_within(range.clone());
+            assert_eq!(part.is_some(), range.start <= next && next + unit <= range.end);
+            assert!(visited(part.as_slice(), |it| it.target).iter().all(|at| range.contains(at)));
+            parts.extend(part);
+        }
+        assert_whole_elements(&parts, unit);
+        assert_same_bytes(&parts, piece);
+    });
+}
+
+#[test]
+fn a_piece_lies_within_a_range_only_if_no_block_leaves_or_wraps() {
+    for_seeds(20_000, |rng| {
+        let start = pick(rng, &[0, 5, 50, 1 << 62, 1 << 63, u64::MAX - 3]);
+        let stride = pick(rng, &[0, 9, -9, 1 << 62, -1 << 62, i64::MAX, i64::MIN]);
+        let (len, count) = (pick(rng, &[1, 5, 50, u64::MAX]), rng.u64(1..7));
+        let range = pick(rng, &[0, 5])..pick(rng, &[5, 55, 100, i64::MAX as u64]);
+        let target = Blocks { start, stride };
+        let piece = Piece { len, count, target, origin: target, result: target };
+
+        let mut starts =
+            (0..count.into()).map(|i: i128| i128::from(start) + i * i128::from(stride));
+        let inside =
+            starts.all(|at| at >= range.start.into() && at + i128::from(len) <= range.end.into());
+        assert_eq!(piece.lies_within(range.clone()), inside, "{piece:?} in {range:?}");
+    });
+}
