@@ -3,9 +3,6 @@
 
 PASSED=0 FAILED=0
 
-# MPICH spins in its own collectives. With more ranks than cores, each barrier would then cost several
-# time slices, and some tests have a hundred thousand of them.
-export MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=64
 # What Open MPI would choose on one node, without the second that it takes to rule out the rest.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 # Binding would put two threads of a rank, or a rank and another job's, on one core while others idle.
@@ -22,7 +19,7 @@ fail() {
     for log in "${@:3}"; do
         [[ -s $log ]] || continue
         echo "     $log"
-        grep -avE '^farside: rank [0-9]+: [a-z_]+ [0-9]+$' "$log" | head -n 12 | cut -c -200 | sed 's/^/     | /'
+        grep -avE '^farside: rank [0-9]+: [a-z_]+ [0-9]+$' "$log" | tail -n 20 | cut -c -200 | sed 's/^/     | /'
     done
 }
 

@@ -3,13 +3,6 @@
 
 MPICH_TESTS=$CACHE/mpich-tests
 
-# Programs that give farside less to count than a window and an operation. accfence2_am stops short to
-# avoid an overflow with any number of ranks above 1, and win_shared_put_flush_get unless it has two nodes.
-NO_WINDOW='allocmem|accfence2_am|win_shared_put_flush_get'
-NO_OPERATION='winname|getgroup|attrorderwin|wincall|baseattrwin|fkeyvalwin|window_.*|win_flavors|win_info'
-NO_OPERATION+='|nullpscw.*|locknull|rmanull|rmazero|win_zero|win_shared|win_shared_(noncontig|zerobyte|query_null)'
-NO_OPERATION+='|win_shared_create_.*|win_large_shm|lock_nested|badrma|winerr.*|win_sync_.*'
-
 # fetch_mpich_tests DIR. apt works in a directory of its own, so this needs no root and changes nothing.
 fetch_mpich_tests() (
     mkdir -p "$1/apt/lists/partial" && cd "$1/apt" || exit
@@ -50,12 +43,33 @@ left_out() {
         "$HERE/left-out.txt" | sed 's/^ *//'
 }
 
+# counter_check CASE_NAME: names the check for what this line gives farside to count.
+counter_check() {
+    local program=${1%% *}
+    case ${program##*/} in
+    # The second returns early to avoid an overflow, and the third unless it has two nodes.
+    allocmem | accfence2_am | win_shared_put_flush_get) echo served_no_window ;;
+    winname | getgroup | attrorderwin | wincall | baseattrwin | fkeyvalwin | window_* | win_flavors | win_info | \
+        nullpscw* | locknull | lock_nested | rmanull | rmazero | badrma | winerr* | win_sync_* | win_zero | \
+        win_large_shm | win_shared | win_shared_noncontig | win_shared_zerobyte | win_shared_query_null | \
+        win_shared_create_*) echo served_windows ;;
+    *)
+        # The pool returns early rather than accumulate a struct, or make a buffer above 1 GiB of them.
+        if [[ $1 == *-type=*+* && ($program =~ /(acc|lock) || $1 == *-count=16000000*) ]]; then
+            echo served_no_window
+        else
+            echo served_operations
+        fi
+        ;;
+    esac
+}
+
 reports_no_errors() { [[ $(<"$OUT") == ' No Errors' ]] || echo "the output is not ' No Errors'"; }
 
 # run_lines SAMPLE_REGEX TESTLIST...: --quick runs the lines that match SAMPLE_REGEX.
 run_lines() {
     local sample=$1 built=$CACHE/mpich-tests-built/$HOST cases=() programs=()
-    local program ranks options option arguments limit name reason entry
+    local program ranks options option arguments limit name reason entry served patient
     prepare "fetch MPICH's tests" once mpich-tests fetch_mpich_tests || return
 
     while read -r program ranks options; do
@@ -82,13 +96,14 @@ run_lines() {
     build mpich.mk "$built" "SUITE=$MPICH_TESTS" "MPICC=${MPICC[*]}" "${programs[@]}"
     for entry in "${cases[@]}"; do
         read -r limit program ranks arguments <<<"$entry"
-        local served=served_operations
-        [[ ${program##*/} =~ ^($NO_OPERATION)$ ]] && served=served_windows
-        [[ ${program##*/} =~ ^($NO_WINDOW)$ ]] && served=served_no_window
-        # The pool's accumulate tests return at once when they are given a struct.
-        [[ $program =~ /(acc|lock) && $arguments == *+MPI_* ]] && served=served_no_window
+        served=$(counter_check "${entry#* }")
+        # In the pool's large lines one rank works while three wait in the host. If those sleep where
+        # they would yield, the line takes half as long on two cores.
+        patient=''
+        [[ $ranks == 4 && $arguments =~ -count=[0-9]{5} ]] &&
+            patient='MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_threads_pthreads_yield_strategy=nanosleep'
         # shellcheck disable=SC2086
-        run_case "${entry#* }" "$ranks" "$limit" "reports_no_errors $served" "$built/$program" $arguments
+        run_case "${entry#* }" "$ranks" "$limit" "reports_no_errors $served" env $patient "$built/$program" $arguments
     done
 }
 

@@ -140,6 +140,8 @@ static void null_rank_and_empty_operations_do_nothing(const struct window *w) {
         MPI_Get_accumulate(&one, count, MPI_LONG, &result, count, MPI_LONG, target, AT(put), count, MPI_LONG,
                            MPI_SUM, w->win);
     }
+    /* Bytes have no sum, but mpi4py asks for that of none. */
+    MPI_Get_accumulate(&one, 0, MPI_BYTE, &result, 0, MPI_BYTE, next, AT(put), 0, MPI_BYTE, MPI_SUM, w->win);
     MPI_Fetch_and_op(&one, &result, MPI_LONG, MPI_PROC_NULL, 0, MPI_SUM, w->win);
     MPI_Compare_and_swap(&one, &one, &result, MPI_LONG, MPI_PROC_NULL, 0, w->win);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);

@@ -91,7 +91,11 @@ int main(void) {
     put(w.win, 5);
     CHECK_EQ(read_count(session, direct), 12);
     OK(MPI_T_pvar_reset(session, direct));
+#ifdef MPI_ABI_VERSION /* where MPICH 5.0 itself crashes on MPI_T_PVAR_ALL_HANDLES */
+    OK(MPI_T_pvar_start(session, direct));
+#else
     OK(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES));
+#endif
     put(w.win, 3);
     close_window(&w);
     CHECK_EQ(read_count(session, direct), 3);
