@@ -1,8 +1,9 @@
 //! The two engines between one origin and one target, and the bounded byte streams that join them.
 
+use farside_core::Element;
 use farside_core::engine::{Batch, Notice, Origin, Session};
 use farside_core::window::Handle;
-use farside_core::wire::Writer;
+use farside_core::wire::{self, Writer};
 use fastrand::Rng;
 
 use super::target::Visit;
@@ -46,7 +47,10 @@ pub struct Link<const FETCHES: usize, const LOCKS: usize> {
 
 impl<const FETCHES: usize, const LOCKS: usize> Link<FETCHES, LOCKS> {
     pub fn new(buffer: usize) -> Self {
-        let (requests, replies) = (Stream::new(buffer), Stream::new(buffer));
+        // Just enough for the longest reply, so that the session often has to stop and wait.
+        let longest_fetch = (buffer - Batch::MIN + 2 * Element::MAX_SIZE) as u64;
+        let replies = Stream::new(wire::reply_room(longest_fetch) as usize);
+        let requests = Stream::new(buffer);
         let (origin, session) = (Origin::new(), Session::default());
         Self { origin, session, requests, replies, reply_room: 0, reserved: 0 }
     }
