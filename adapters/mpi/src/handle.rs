@@ -99,13 +99,14 @@ impl Width {
 /// A fixed map from predefined handles, in which a look-up is one multiply and one probe.
 pub struct PerfectMap<T, const SLOTS: usize> {
     multiplier: u32,
+    width: Width,
     slots: [(Handle, T); SLOTS],
 }
 
 impl<T: Copy, const SLOTS: usize> PerfectMap<T, SLOTS> {
     /// Searches for a multiplier that gives each key a slot of its own. That is quick while
     /// `SLOTS`, a power of two, is at least an eighth of the square of the number of keys.
-    pub fn new(entries: &[(Handle, T)]) -> Self {
+    pub fn new(width: Width, entries: &[(Handle, T)]) -> Self {
         let candidates = (1..1 << 20).map(|n: u32| n.wrapping_mul(0x9e37_79b9) | 1);
         let mut maps = candidates.filter(|&multiplier| {
             let mut keys = [None; SLOTS];
@@ -118,7 +119,7 @@ impl<T: Copy, const SLOTS: usize> PerfectMap<T, SLOTS> {
         for &entry in entries {
             slots[Self::slot(entry.0, multiplier)] = entry;
         }
-        Self { multiplier, slots }
+        Self { multiplier, width, slots }
     }
 
     #[inline]
@@ -128,9 +129,17 @@ impl<T: Copy, const SLOTS: usize> PerfectMap<T, SLOTS> {
 
     /// The value for `key`.
     #[inline]
-    pub fn get(&self, key: Handle) -> Option<&T> {
-        let (found, value) = &self.slots[Self::slot(key, self.multiplier)];
-        (*found == key).then_some(value)
+    pub fn get(&self, key: impl Into<RawHandle>) -> Option<&T> {
+        let key = key.into();
+        self.get_both(key, key)
+    }
+
+    /// The value for `key`, if `other` is the same handle. One branch tests both.
+    #[inline]
+    pub fn get_both(&self, key: RawHandle, other: RawHandle) -> Option<&T> {
+        let (found, value) = &self.slots[Self::slot(Handle(key.0), self.multiplier)];
+        let differences = RawHandle((found.0 ^ key.0) | (found.0 ^ other.0));
+        (self.width.narrow(differences) == Handle(0)).then_some(value)
     }
 }
 
@@ -157,7 +166,10 @@ mod tests {
     #[test]
     fn perfect_map_finds_its_keys_and_no_others() {
         let key = |i| Handle(0x7f12_3456_7000 + 512 * i);
-        let map = PerfectMap::<_, 1024>::new(&(0..90).map(|i| (key(i), i)).collect::<Vec<_>>());
+        let map = PerfectMap::<_, 1024>::new(
+            Width::POINTER,
+            &(0..90).map(|i| (key(i), i)).collect::<Vec<_>>(),
+        );
         for i in 0..5000 {
             assert_eq!(map.get(key(i)), (i < 90).then_some(&i));
             assert_eq!(map.get(Handle(key(i).0 ^ (1 << 40))), None);

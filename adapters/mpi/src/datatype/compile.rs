@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use farside::raw::{Element, Layout};
+use farside::raw::{Dimension, Element, Layout};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -11,13 +11,15 @@ use super::predefined::{self, Kind};
 use super::recipe::{Combiner, Recipe};
 use super::{Compiled, Datatype, Purpose};
 use crate::error::{Failure, Result};
+use crate::handle::Handle;
+use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Class, host};
 
 /// Bounds the recursion, which runs on whatever stack the program's thread has.
 const MAX_DEPTH: usize = 256;
 
 /// The layouts of a type that lies `depth` levels inside the one that the program named.
-pub fn compile(recipe: &Recipe, depth: usize) -> Result<Compiled> {
+pub fn compile(datatype: Handle, recipe: &Recipe, depth: usize) -> Result<Compiled> {
     if depth > MAX_DEPTH {
         let message = format_args!("a datatype is nested beyond the limit of {MAX_DEPTH} levels");
         return Err(Failure::new(Class::Type, message));
@@ -30,21 +32,22 @@ pub fn compile(recipe: &Recipe, depth: usize) -> Result<Compiled> {
             (Some(compiled), _) => Datatype::Predefined(compiled),
             (None, Some(compiled)) => Datatype::Derived(Arc::clone(compiled)),
             (None, None) => {
-                let compiled = Arc::new(compile(&Recipe::of(part)?, depth + 1)?);
+                let compiled = Arc::new(compile(part, &Recipe::of(part)?, depth + 1)?);
                 derived.insert(part, Arc::clone(&compiled));
                 Datatype::Derived(compiled)
             }
         });
     }
 
+    // Only the host can tell the extent: each pads structs in its own way.
+    let extent = result_of(|extent| mpi::Type_get_extent(datatype, &mut 0, extent))?;
     let build = |purpose| -> Result<Layout> {
         let parts: SmallVec<[_; 2]> = parts.iter().map(|part| part.layout(purpose)).collect();
-        let layout = construct(recipe, &parts)?;
-        Ok(if layout.extent() == recipe.extent {
-            layout
-        } else {
-            layout.with_extent(recipe.extent)
-        })
+        let layout = match parts[..] {
+            [] => scalar(recipe.combiner, result_of(|size| mpi::Type_size(datatype, size))?),
+            _ => construct(recipe, &parts),
+        }?;
+        Ok(layout.with_extent(extent))
     };
     let differs = parts.iter().any(|part| part.compiled().accumulate.is_some());
     let accumulate = differs.then(|| build(Purpose::Accumulate)).transpose()?;
@@ -54,16 +57,7 @@ pub fn compile(recipe: &Recipe, depth: usize) -> Result<Compiled> {
 
 /// Applies a constructor. The host has checked its arguments, and computed the same offsets.
 fn construct(recipe: &Recipe, parts: &[&Layout]) -> Result<Layout> {
-    let numbers = &recipe.numbers[..];
-    let [inner, ..] = *parts else {
-        return match recipe.combiner {
-            Combiner::F90Real => scalar(Some(Kind::Real), numbers[0]),
-            Combiner::F90Complex => scalar(Some(Kind::Complex), numbers[0]),
-            Combiner::F90Integer => scalar(Some(Kind::Integer), numbers[0]),
-            // A named type that has no element here, or a struct of nothing: its size or count.
-            _ => scalar(None, numbers[0]),
-        };
-    };
+    let (numbers, inner) = (&recipe.numbers()[..], parts[0]);
     // What the displacements count.
     let unit = match recipe.combiner {
         Combiner::Vector | Combiner::Indexed | Combiner::IndexedBlock => inner.extent(),
@@ -87,14 +81,15 @@ fn construct(recipe: &Recipe, parts: &[&Layout]) -> Result<Layout> {
         ) => Layout::concat(displacements.iter().map(|&at| (bytes(at), length as u64, inner)))?,
         (Combiner::Subarray, &[dimensions, ref arrays @ .., order]) => {
             let argument = |array, axis| arrays[array * dimensions as usize + axis];
-            let axes = (0..dimensions as usize).map(|axis| {
-                let [size, length, start] = [0, 1, 2].map(|array| argument(array, axis));
-                Axis { size, start, length, period: size }
-            });
-            array(inner, axes.collect(), order)?
+            inner.subarray(fastest_first(dimensions, order).map(|axis| {
+                let [size, len, start] = [0, 1, 2].map(|array| argument(array, axis) as u64);
+                Dimension { size, start, len }
+            }))?
         }
         (Combiner::Darray, &[_, rank, dimensions, ref arrays @ .., order]) => {
-            array(inner, distribute(rank, dimensions as usize, arrays), order)?
+            fastest_first(dimensions, order).try_fold(inner.clone(), |row, axis| {
+                Share::of(rank, axis, dimensions as usize, arrays).select(&row)
+            })?
         }
         (Combiner::ValueIndex, _) => {
             let index = parts[1];
@@ -110,11 +105,17 @@ fn construct(recipe: &Recipe, parts: &[&Layout]) -> Result<Layout> {
     })
 }
 
-/// One element of `size` bytes or, if there is none such, bytes that can at least be moved.
-fn scalar(kind: Option<Kind>, size: i64) -> Result<Layout> {
+/// A type that is built from no other. If it is no element of farside's, it can at least be moved.
+fn scalar(combiner: Combiner, size: c_int) -> Result<Layout> {
+    let kind = match combiner {
+        Combiner::F90Real => Some(Kind::Real),
+        Combiner::F90Complex => Some(Kind::Complex),
+        Combiner::F90Integer => Some(Kind::Integer),
+        _ => None,
+    };
     match kind.and_then(|kind| kind.element(size as usize)) {
         Some(element) => Ok(Layout::element(element)),
-        None => run(&Layout::element(Element::Byte), size),
+        None => run(&Layout::element(Element::Byte), size.into()),
     }
 }
 
@@ -123,58 +124,48 @@ fn run(inner: &Layout, count: i64) -> Result<Layout> {
     Ok(if count == 1 { inner.clone() } else { inner.repeat(count as u64, inner.extent())? })
 }
 
-/// The indices that are selected along one dimension of an array: from `start`, `length` of every
-/// `period`, up to `size`.
-struct Axis {
+/// The axes of an array, from the one whose index varies fastest.
+fn fastest_first(dimensions: i64, order: i64) -> impl Iterator<Item = usize> {
+    let last_is_fastest = order == host().order_c.into();
+    (0..dimensions).map(move |i| if last_is_fastest { dimensions - 1 - i } else { i } as usize)
+}
+
+/// The indices that one rank holds along one axis of a distributed array: from `start`, `length`
+/// of every `period`, up to `size`.
+struct Share {
     size: i64,
     start: i64,
     length: i64,
     period: i64,
 }
 
-impl Axis {
-    /// The selected copies of `inner`, with the extent of the whole dimension.
-    fn select(&self, inner: &Layout) -> Result<Layout> {
-        let bytes = |indices: i64| indices.wrapping_mul(inner.extent());
-        let span = (self.size - self.start).max(0);
-        let (periods, rest) =
-            (span.checked_div(self.period).unwrap_or(0), span.checked_rem(self.period));
-        let whole = run(inner, self.length)?.repeat(periods as u64, bytes(self.period))?;
-        let last = (
-            bytes(self.start + periods * self.period),
-            rest.unwrap_or(0).min(self.length) as u64,
-            inner,
-        );
-        Ok(Layout::concat([(bytes(self.start), 1, &whole), last])?.with_extent(bytes(self.size)))
-    }
-}
-
-fn array(element: &Layout, mut axes: SmallVec<[Axis; 4]>, order: i64) -> Result<Layout> {
-    if order == host().order_c.into() {
-        axes.reverse();
-    }
-    axes.iter().try_fold(element.clone(), |inner, axis| axis.select(&inner))
-}
-
-/// The part of a distributed array that `rank` holds. Its grid is row-major in either order.
-fn distribute(rank: i64, dimensions: usize, arrays: &[i64]) -> SmallVec<[Axis; 4]> {
-    let host = host();
-    let argument = |array, axis| arrays[array * dimensions + axis];
-    let axes = (0..dimensions).map(|axis| {
+impl Share {
+    /// Reads the four arrays that `MPI_Type_create_darray` took.
+    fn of(rank: i64, axis: usize, dimensions: usize, arrays: &[i64]) -> Self {
+        let host = host();
+        let argument = |array, axis| arrays[array * dimensions + axis];
         let [size, distribution, block, ranks] = [0, 1, 2, 3].map(|array| argument(array, axis));
-        let coordinate =
-            (axis + 1..dimensions).fold(rank, |n, later| n / argument(3, later)) % ranks;
+        // The grid of ranks is row-major, whatever the order of the array.
+        let row = (axis + 1..dimensions).fold(rank, |rank, later| rank / argument(3, later));
         let block = (block != host.distribute_dflt_darg.into()).then_some(block);
         let length = match distribution as c_int {
-            cyclic if cyclic == host.distribute_cyclic => block.unwrap_or(1),
-            blocked if blocked == host.distribute_block => {
-                block.unwrap_or((size + ranks - 1) / ranks)
-            }
-            _ => return Axis { size, start: 0, length: size, period: size },
+            kind if kind == host.distribute_cyclic => block.unwrap_or(1),
+            kind if kind == host.distribute_block => block.unwrap_or((size + ranks - 1) / ranks),
+            _ => return Self { size, start: 0, length: size, period: size },
         };
-        Axis { size, start: coordinate * length, length, period: length * ranks }
-    });
-    axes.collect()
+        Self { size, start: row % ranks * length, length, period: length * ranks }
+    }
+
+    /// Those copies of `row`, with the extent of the whole axis.
+    fn select(&self, row: &Layout) -> Result<Layout> {
+        let bytes = |indices: i64| indices.wrapping_mul(row.extent());
+        let span = (self.size - self.start).max(0);
+        let periods = span.checked_div(self.period).unwrap_or(0);
+        let whole = run(row, self.length)?.repeat(periods as u64, bytes(self.period))?;
+        let covered = periods * self.period;
+        let last = (bytes(self.start + covered), self.length.min(span - covered) as u64, row);
+        Ok(Layout::concat([(bytes(self.start), 1, &whole), last])?.with_extent(bytes(self.size)))
+    }
 }
 
 #[cfg(test)]
@@ -182,14 +173,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_axis_selects_as_many_elements_as_its_indices() {
+    fn a_share_has_as_many_elements_as_the_rank_has_indices() {
         let element = Layout::element(Element::I32);
-        for (size, length, ranks) in (0..12).flat_map(|size| {
-            (1..5).flat_map(move |length| (1..4).map(move |ranks| (size, length, ranks)))
-        }) {
-            for rank in 0..ranks {
-                let axis = Axis { size, start: rank * length, length, period: ranks * length };
-                let Ok(layout) = axis.select(&element) else { panic!("{size} {length} {rank}") };
+        for (length, ranks) in [(1, 1), (1, 3), (2, 2), (3, 2), (4, 3), (20, 2)] {
+            for (size, rank) in (0..15).flat_map(|size| (0..ranks).map(move |rank| (size, rank))) {
+                let share = Share { size, start: rank * length, length, period: ranks * length };
+                let Ok(layout) = share.select(&element) else { panic!("{size} {length} {rank}") };
                 let owned = (0..size).filter(|index| index / length % ranks == rank).count();
                 assert_eq!((layout.size(), layout.extent()), (4 * owned as u64, 4 * size));
             }

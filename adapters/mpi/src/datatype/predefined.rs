@@ -3,10 +3,9 @@
 use std::sync::OnceLock;
 
 use farside::raw::{Element, Layout, Op};
-use rustc_hash::FxHashMap;
 
 use super::Compiled;
-use crate::handle::{Handle, PerfectMap};
+use crate::handle::{Handle, PerfectMap, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Abi, Predefined, host};
 
@@ -161,7 +160,9 @@ impl Dense {
 pub struct Tables {
     dense: PerfectMap<Dense, 1024>,
     ops: PerfectMap<Op, 64>,
-    compiled: FxHashMap<Handle, Compiled>,
+    elements: Box<PerfectMap<Element, 1024>>,
+    /// The layouts of each element, in the order of their codes.
+    compiled: Box<[Compiled]>,
 }
 
 static TABLES: OnceLock<Tables> = OnceLock::new();
@@ -170,17 +171,6 @@ static TABLES: OnceLock<Tables> = OnceLock::new();
 #[inline]
 pub fn tables() -> &'static Tables {
     TABLES.get_or_init(Tables::new)
-}
-
-/// The tables, without the test of whether they have been built.
-///
-/// # Safety
-///
-/// A call of [`tables`] has returned, and happened before this one.
-#[inline]
-pub unsafe fn built() -> &'static Tables {
-    // SAFETY: `tables` filled the cell.
-    unsafe { TABLES.get().unwrap_unchecked() }
 }
 
 impl Tables {
@@ -199,37 +189,40 @@ impl Tables {
             Some((handle, kind.element(size)?))
         });
         let elements: Vec<_> = fixed.chain(default).collect();
-
         let dense = elements.iter().filter(|(_, element)| !is_padded(*element));
         let dense =
             dense.map(|&(handle, element)| (handle, Dense { element, size: element.size() as u8 }));
         let ops = OPS.iter().filter_map(|&(names, op)| Some((host.predefined(names)?, op)));
         Self {
-            dense: PerfectMap::new(&dense.collect::<Vec<_>>()),
-            ops: PerfectMap::new(&ops.collect::<Vec<_>>()),
-            compiled: elements
-                .iter()
-                .map(|&(handle, element)| (handle, compile(element)))
-                .collect(),
+            dense: PerfectMap::new(host.width, &dense.collect::<Vec<_>>()),
+            ops: PerfectMap::new(host.width, &ops.collect::<Vec<_>>()),
+            elements: Box::new(PerfectMap::new(host.width, &elements)),
+            compiled: Element::ALL.iter().copied().map(compile).collect(),
         }
     }
 
-    /// The type with this handle, if it is predefined and dense.
+    /// The type that both handles name, if there is one and it is predefined and dense.
     #[inline]
-    pub fn dense(&self, datatype: Handle) -> Option<Dense> {
-        self.dense.get(datatype).copied()
+    pub fn dense(&self, datatype: RawHandle, other: RawHandle) -> Option<Dense> {
+        self.dense.get_both(datatype, other).copied()
     }
 
     /// The operation with this handle, if it is predefined.
     #[inline]
-    pub fn op(&self, op: Handle) -> Option<Op> {
+    pub fn op(&self, op: RawHandle) -> Option<Op> {
         self.ops.get(op).copied()
     }
 
-    /// The layouts of the type with this handle, if it is predefined.
+    /// Whether this handle is in the table of types.
+    #[inline]
+    pub(super) fn has(&self, datatype: Handle) -> bool {
+        self.elements.get(datatype).is_some()
+    }
+
+    /// The layouts of the type with this handle, if it is in that table.
     #[inline]
     pub(super) fn compiled(&self, datatype: Handle) -> Option<&Compiled> {
-        self.compiled.get(&datatype)
+        self.compiled.get(*self.elements.get(datatype)? as usize)
     }
 }
 

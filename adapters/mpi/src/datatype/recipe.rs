@@ -2,16 +2,15 @@
 
 use std::ffi::c_int;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::predefined::tables;
 use crate::error::{Failure, Result};
 use crate::handle::Handle;
-use crate::host::functions::{self as mpi, result_of};
-use crate::host::{Class, Symbol, host};
+use crate::host::{Class, Symbol, functions as mpi, host};
 
 /// MPI's datatype constructors.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Combiner {
     Named,
     Dup,
@@ -42,18 +41,14 @@ impl Combiner {
     }
 }
 
-/// Room for the arguments of a four-dimensional subarray.
-type Numbers<T> = SmallVec<[T; 14]>;
-
-/// The constructor of a datatype, and its arguments.
-#[derive(PartialEq, Eq)]
+/// The constructor of a datatype, and its arguments as the host gives them.
+#[derive(PartialEq, Eq, Hash)]
 pub struct Recipe {
     pub combiner: Combiner,
-    /// The type's extent, which only the host can tell: hosts pad structs in their own ways.
-    pub extent: i64,
-    /// The type's size if it is predefined, and otherwise the constructor's numeric arguments in
-    /// the order of its parameters, whatever their C types.
-    pub numbers: Numbers<i64>,
+    /// There is room for a four-dimensional subarray's.
+    integers: SmallVec<[c_int; 14]>,
+    /// The addresses, or the large counts: no constructor has both.
+    wide: SmallVec<[i64; 4]>,
     /// The types that it is built from. The recipe owns a reference to each derived one.
     pub types: SmallVec<[Handle; 2]>,
 }
@@ -75,6 +70,7 @@ fn host_has_large_counts() -> bool {
 }
 
 impl Envelope {
+    #[inline]
     fn of(datatype: Handle) -> Result<Self> {
         let mut found = Self::default();
         let Self { integers, addresses, counts, types, combiner } = &mut found;
@@ -88,6 +84,7 @@ impl Envelope {
         Ok(found)
     }
 
+    #[inline]
     fn combiner(&self) -> Result<Combiner> {
         host().combiner(self.combiner).ok_or_else(|| {
             Failure::new(
@@ -98,32 +95,31 @@ impl Envelope {
     }
 }
 
+/// `SmallVec`'s own ways to do this cost several times as much.
+#[inline]
+fn zeroed<T: Copy + Default, const N: usize>(length: i64) -> SmallVec<[T; N]> {
+    match length as usize {
+        length if length <= N => SmallVec::from_buf_and_len([T::default(); N], length),
+        length => vec![T::default(); length].into(),
+    }
+}
+
 impl Recipe {
     /// The recipe of a valid datatype.
+    #[inline]
     pub fn of(datatype: Handle) -> Result<Self> {
         let envelope = Envelope::of(datatype)?;
         let combiner = envelope.combiner()?;
-        let extent = result_of(|extent| mpi::Type_get_extent(datatype, &mut 0, extent))?;
-        let mut recipe =
-            Self { combiner, extent, numbers: SmallVec::new(), types: SmallVec::new() };
-        if combiner.is_predefined() && combiner != Combiner::ValueIndex {
-            recipe.numbers.push(result_of(|size| mpi::Type_size(datatype, size))?.into());
-        } else {
-            recipe.read_arguments(datatype, &envelope)?;
-        }
-        Ok(recipe)
-    }
-
-    fn read_arguments(&mut self, datatype: Handle, envelope: &Envelope) -> Result<()> {
-        let Envelope { integers, addresses, counts, types, .. } = *envelope;
-        let mut narrow: Numbers<c_int> = smallvec![0; integers as usize];
-        let mut wide: Numbers<i64> = smallvec![0; (addresses + counts) as usize];
-        let mut handles: SmallVec<[Handle; 2]> = smallvec![Handle(0); types as usize];
+        let Envelope { integers, addresses, counts, types, .. } = envelope;
+        let (mut narrow, mut wide, mut handles) =
+            (zeroed(integers), zeroed(addresses + counts), zeroed(types));
         let (i, a, t) = (narrow.as_mut_ptr(), wide.as_mut_ptr(), handles.as_mut_ptr());
         // SAFETY: each array has the length that the envelope asked for.
         unsafe {
-            if host_has_large_counts() {
-                let c = a.add(addresses as usize);
+            if combiner == Combiner::Named {
+                Ok(())
+            } else if host_has_large_counts() {
+                let c = <*mut i64>::add(a, addresses as usize);
                 mpi::Type_get_contents_c(datatype, integers, addresses, counts, types, i, a, c, t)
             } else {
                 let [integers, addresses, types] = [integers, addresses, types].map(|n| n as c_int);
@@ -131,30 +127,40 @@ impl Recipe {
             }
         }?;
         host().width.unpack(&mut handles);
-        self.types = handles;
-
-        // The wide arguments follow the narrow ones, except in the large-count array constructors.
-        let (before, after) = narrow.split_at(match self.combiner {
-            Combiner::Subarray => 1,
-            Combiner::Darray => 3,
-            _ => narrow.len(),
-        });
-        self.numbers.extend(before.iter().map(|&n| n.into()));
-        self.numbers.extend_from_slice(&wide);
-        self.numbers.extend(after.iter().map(|&n| n.into()));
-        Ok(())
+        Ok(Self { combiner, integers: narrow, wide, types: handles })
     }
 
-    /// Whether it is cheap to keep and to compare, and names no handle that could be reused.
-    pub fn is_small_and_self_contained(&self) -> bool {
-        self.numbers.len() <= 4096
-            && self.types.iter().all(|&part| tables().compiled(part).is_some())
+    /// The constructor's numeric arguments in the order of its parameters, whatever their C types.
+    pub fn numbers(&self) -> SmallVec<[i64; 14]> {
+        // The wide ones follow the narrow ones, except in the large-count array constructors.
+        let (before, after) = self.integers.split_at(match self.combiner {
+            Combiner::Subarray => 1,
+            Combiner::Darray => 3,
+            _ => self.integers.len(),
+        });
+        let mut numbers = zeroed((self.integers.len() + self.wide.len()) as i64);
+        let widen = |&n: &c_int| i64::from(n);
+        let all = before
+            .iter()
+            .map(widen)
+            .chain(self.wide.iter().copied())
+            .chain(after.iter().map(widen));
+        all.enumerate().for_each(|(i, n)| numbers[i] = n);
+        numbers
+    }
+
+    /// Whether it is cheap to keep, and tells its type from every other for good.
+    #[inline]
+    pub fn is_reusable(&self) -> bool {
+        self.integers.len() + self.wide.len() <= 256
+            && self.combiner != Combiner::Named
+            && self.types.iter().all(|&part| tables().has(part))
     }
 }
 
 impl Drop for Recipe {
     fn drop(&mut self) {
-        for part in self.types.iter_mut().filter(|part| tables().compiled(**part).is_none()) {
+        for part in self.types.iter_mut().filter(|part| !tables().has(**part)) {
             let combiner = Envelope::of(*part).and_then(|envelope| envelope.combiner());
             if combiner.is_ok_and(|combiner| !combiner.is_predefined()) {
                 // The host reports any failure itself, and the layout is good either way.

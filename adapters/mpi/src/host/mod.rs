@@ -46,17 +46,6 @@ pub fn host() -> &'static Host {
     })
 }
 
-/// The host, without the test of whether it has been found.
-///
-/// # Safety
-///
-/// A call of [`host`] has returned, and happened before this one.
-#[inline]
-pub unsafe fn found() -> &'static Host {
-    // SAFETY: `host` filled the cell.
-    unsafe { HOST.get().unwrap_unchecked() }
-}
-
 fn identify(library: &Library) -> Abi {
     // A library with both interfaces has the symbols of its own in either, so ask it first.
     let (mut major, mut minor): (c_int, c_int) = (-1, -1);

@@ -19,13 +19,16 @@ use crate::attribute::Attributes;
 use crate::datatype::predefined::{self, Tables};
 use crate::errhandler::Errhandler;
 use crate::handle::Handle;
-use crate::host::{self, Host, functions as mpi};
+use crate::host::{Host, functions as mpi, host};
 use crate::progress;
 
 /// A window, with what MPI adds to it.
 pub struct Win {
     window: Window,
     handle: Handle,
+    /// These two spare the hot paths the test of whether a global has been set up.
+    host: &'static Host,
+    tables: &'static Tables,
     /// Completions left before the next look at the host: see [`Win::keep_host_moving`].
     countdown: AtomicU32,
     /// Locks held on `MPI_PROC_NULL`. They open an epoch that only the null rank belongs to.
@@ -43,11 +46,12 @@ impl Win {
     const COMPLETIONS_PER_LOOK: u32 = 4096;
 
     fn new(window: Window, handle: Handle, group: Handle) -> Self {
-        predefined::tables();
         Self {
             attributes: Attributes::new(&window),
             window,
             handle,
+            host: host(),
+            tables: predefined::tables(),
             countdown: AtomicU32::new(Self::COMPLETIONS_PER_LOOK),
             null_locks: AtomicU32::new(0),
             group,
@@ -61,20 +65,9 @@ impl Win {
     }
 
     #[inline]
-    fn host(&self) -> &'static Host {
-        // SAFETY: `new` found the host.
-        unsafe { host::found() }
-    }
-
-    #[inline]
-    fn tables(&self) -> &'static Tables {
-        // SAFETY: `new` built the tables.
-        unsafe { predefined::built() }
-    }
-
-    #[inline]
     fn is_null_rank(&self, rank: c_int) -> bool {
-        rank == self.host().proc_null
+        // The first test is free: it merges with the check of the rank that always follows.
+        rank as usize >= self.ranks() && rank == self.host.proc_null
     }
 
     /// Now and then, lets the host's messages move and other ranks run.

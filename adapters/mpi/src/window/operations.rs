@@ -36,25 +36,60 @@ impl Win {
             self.complete_locally(rank)?;
             self.keep_host_moving();
         }
-        self.host().width.write(request, request::finished()?);
+        self.host.width.write(request, request::finished()?);
         Ok(())
     }
 }
 
-/// Exports an operation and its request-returning form, each with `int` and with large counts.
+/// Defines a function that tries an operation's short path and then its general one, and exports
+/// it in four forms: plain and request-returning, each with `int` and with large counts.
 ///
 /// MPI's argument lists differ only in the buffers before the target, and in the operation after.
 macro_rules! operation {
     (
-        $method:ident $buffers:tt $op:tt, $fetches:expr;
+        $name:ident $buffers:tt $op:tt = $short:ident or $general:ident, $fetches:expr;
         $plain:ident, $large:ident; $request:ident, $request_large:ident
     ) => {
-        operation!(c_int: $plain, $request = $method $buffers $op, $fetches);
-        operation!(Large: $large, $request_large = $method $buffers $op, $fetches);
+        operation!(@define $name $buffers $op = $short or $general);
+        operation!(@export $name $buffers $op, $fetches; c_int: $plain, $request);
+        operation!(@export $name $buffers $op, $fetches; Large: $large, $request_large);
     };
     (
-        $n:ty: $plain:ident, $request:ident = $method:ident
-        ($([$address:ident, $count:ident, $datatype:ident]),*) ($($op:ident)?), $fetches:expr
+        @define $name:ident ($([$address:ident, $count:ident, $datatype:ident]),*) ($($op:ident)?)
+        = $short:ident or $general:ident
+    ) => {
+        #[inline(always)]
+        fn $name(
+            win: &Win, $($address: *mut u8, $count: i64, $datatype: RawHandle,)*
+            rank: c_int, disp: i64, count: i64, datatype: RawHandle, $($op: RawHandle)?
+        ) -> Result<()> {
+            // Its arguments are loose, or the short path too would build the structs in memory.
+            #[cold]
+            #[inline(never)]
+            fn general(
+                win: &Win, $($address: *mut u8, $count: i64, $datatype: RawHandle,)*
+                rank: c_int, disp: i64, count: i64, datatype: RawHandle, $($op: RawHandle)?
+            ) -> Result<()> {
+                win.$general(
+                    $(Local { address: $address, count: $count, datatype: $datatype },)*
+                    Remote { rank, disp, count, datatype }, $($op)?
+                )
+            }
+
+            match win.$short(
+                $(Local { address: $address, count: $count, datatype: $datatype },)*
+                Remote { rank, disp, count, datatype }, $($op)?
+            ) {
+                Some(outcome) => Ok(outcome?),
+                None => general(
+                    win, $($address, $count, $datatype,)* rank, disp, count, datatype, $($op)?
+                ),
+            }
+        }
+    };
+    (
+        @export $name:ident ($([$address:ident, $count:ident, $datatype:ident]),*) ($($op:ident)?),
+        $fetches:expr; $n:ty: $plain:ident, $request:ident
     ) => {
         export_for_window!(
             fn $plain(
@@ -62,10 +97,9 @@ macro_rules! operation {
                 rank: c_int, disp: i64, count: $n, datatype: RawHandle,
                 $($op: RawHandle,)? win: &'static Win,
             ) -> Result<()> {
-                win.$method(
-                    $(Local { address: $address, count: $count.into(), datatype: $datatype },)*
-                    Remote { rank, disp, count: count.into(), datatype },
-                    $($op)?
+                $name(
+                    win, $($address, $count.into(), $datatype,)*
+                    rank, disp, count.into(), datatype, $($op)?
                 )
             }
 
@@ -74,10 +108,9 @@ macro_rules! operation {
                 rank: c_int, disp: i64, count: $n, datatype: RawHandle,
                 $($op: RawHandle,)? win: &'static Win, request: HandlePlace,
             ) -> Result<()> {
-                win.with_request(rank, $fetches, request, || win.$method(
-                    $(Local { address: $address, count: $count.into(), datatype: $datatype },)*
-                    Remote { rank, disp, count: count.into(), datatype },
-                    $($op)?
+                win.with_request(rank, $fetches, request, || $name(
+                    win, $($address, $count.into(), $datatype,)*
+                    rank, disp, count.into(), datatype, $($op)?
                 ))
             }
         );
@@ -85,23 +118,24 @@ macro_rules! operation {
 }
 
 operation! {
-    serve_put ([origin, origin_count, origin_type]) (), Fetches::No;
+    put ([origin, origin_count, origin_type]) () = short_put or general_put, Fetches::No;
     Put, Put_c; Rput, Rput_c
 }
 
 operation! {
-    serve_get ([result, result_count, result_type]) (), Fetches::Yes;
+    get ([result, result_count, result_type]) () = short_get or general_get, Fetches::Yes;
     Get, Get_c; Rget, Rget_c
 }
 
 operation! {
-    serve_accumulate ([origin, origin_count, origin_type]) (op), Fetches::No;
+    accumulate ([origin, origin_count, origin_type]) (op)
+        = short_accumulate or general_accumulate, Fetches::No;
     Accumulate, Accumulate_c; Raccumulate, Raccumulate_c
 }
 
 operation! {
-    serve_get_accumulate ([origin, origin_count, origin_type], [result, result_count, result_type])
-        (op), Fetches::Yes;
+    get_accumulate ([origin, origin_count, origin_type], [result, result_count, result_type]) (op)
+        = short_get_accumulate or general_get_accumulate, Fetches::Yes;
     Get_accumulate, Get_accumulate_c; Rget_accumulate, Rget_accumulate_c
 }
 
@@ -116,13 +150,7 @@ export_for_window!(
         op: RawHandle,
         win: &'static Win,
     ) -> Result<()> {
-        let one = |address| Local { address, count: 1, datatype };
-        win.serve_get_accumulate(
-            one(origin),
-            one(result),
-            Remote { rank, disp, count: 1, datatype },
-            op,
-        )
+        get_accumulate(win, origin, 1, datatype, result, 1, datatype, rank, disp, 1, datatype, op)
     }
 
     /// Replaces one element if it has an expected value.

@@ -22,7 +22,7 @@ export_for_window!(
     /// Names the window. MPI drops trailing spaces, and whatever would not fit in an answer.
     fn Win_set_name(win: &'static Win, name: Text) -> Result<()> {
         let name = name.get().ok_or_else(|| Failure::new(Class::Arg, "the name is null"))?;
-        let name = &name.to_bytes()[..name.count_bytes().min(win.host().max_object_name - 1)];
+        let name = &name.to_bytes()[..name.count_bytes().min(win.host.max_object_name - 1)];
         win.set_name(String::from_utf8_lossy(name).trim_end_matches(' '));
         Ok(())
     }
@@ -33,7 +33,7 @@ export_for_window!(
             return Err(Failure::null_result());
         }
         // SAFETY: by MPI's contract the array has this size.
-        length.set(unsafe { name.set(win.name().as_bytes(), win.host().max_object_name) })
+        length.set(unsafe { name.set(win.name().as_bytes(), win.host.max_object_name) })
     }
 
     /// A new group of the window's ranks.
@@ -41,7 +41,7 @@ export_for_window!(
         group.require()?;
         let all = [0, win.ranks() as c_int - 1, 1];
         let copy = result_of(|copy| mpi::Group_range_incl(win.group, 1, &all, copy))?;
-        win.host().width.write(group, copy);
+        win.host.width.write(group, copy);
         Ok(())
     }
 
@@ -60,7 +60,7 @@ export_for_window!(
     /// A new info object with every hint in force.
     fn Win_get_info(win: &'static Win, info: HandlePlace) -> Result<()> {
         info.require()?;
-        win.host().width.write(info, info::create(win.hints().iter())?);
+        win.host.width.write(info, info::create(win.hints().iter())?);
         Ok(())
     }
 

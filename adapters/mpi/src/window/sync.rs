@@ -20,7 +20,7 @@ type Ranks<T> = SmallVec<[T; 32]>;
 impl Win {
     #[inline]
     fn assertions(&self, modes: c_int) -> Result<Assertions> {
-        let host = self.host();
+        let host = self.host;
         match modes {
             0 => Ok(Assertions::empty()),
             // The only one that a lock takes.
@@ -32,7 +32,7 @@ impl Win {
     #[inline(never)]
     fn several_assertions(&self, modes: c_int) -> Result<Assertions> {
         let (mut unknown, mut assertions) = (modes, Assertions::empty());
-        for &(mode, assertion) in self.host().modes.iter().filter(|(mode, _)| modes & mode != 0) {
+        for &(mode, assertion) in self.host.modes.iter().filter(|(mode, _)| modes & mode != 0) {
             unknown &= !mode;
             assertions |= assertion;
         }
@@ -47,8 +47,8 @@ impl Win {
 
     /// The ranks that the members of `group` have in this window.
     fn ranks_of(&self, group: RawHandle) -> Result<Ranks<usize>> {
-        let group = self.host().handle(group);
-        if group == self.host().group_null || group == Handle(0) {
+        let group = self.host.handle(group);
+        if group == self.host.group_null || group == Handle(0) {
             return Err(Failure::new(Class::Group, "the group is MPI_GROUP_NULL"));
         }
         let size = result_of(|size| mpi::Group_size(group, size))?;
@@ -140,7 +140,7 @@ export_for_window!(
 
     /// Opens passive access to one rank.
     fn Win_lock(kind: c_int, rank: c_int, modes: c_int, win: &'static Win) -> Result<()> {
-        let kind = win.host().lock_kind(kind).ok_or_else(|| no_such_lock(kind))?;
+        let kind = win.host.lock_kind(kind).ok_or_else(|| no_such_lock(kind))?;
         let assertions = win.assertions(modes)?;
         if win.is_null_rank(rank) {
             win.lock_null();

@@ -1,7 +1,7 @@
 //! Translates the arguments of an operation.
 //!
 //! Each has a short path, for one predefined type on all sides, which is inlined into the exported
-//! function. Anything else, errors included, takes the general path.
+//! function. For anything else, errors included, that gives `None` and the general path follows.
 //!
 //! The addresses in a [`Local`] come from the program. By MPI's contract they are valid for their
 //! counts and types until the operation is locally complete, which is all that the calls into
@@ -9,7 +9,7 @@
 
 use std::ffi::c_int;
 
-use farside::raw::{Buffer, Element, Op, Target};
+use farside::raw::{self, Buffer, Element, Op, Target};
 
 use super::Win;
 use crate::datatype::predefined::Dense;
@@ -40,78 +40,60 @@ const SHORT_PATH_COUNT: i64 = 1 << 56;
 
 impl Win {
     /// The type of `target`, if the short path can take it and `local` is just like it.
+    ///
+    /// An empty operation is left to the general path, where no pairing of type and op is wrong.
     #[inline(always)]
     fn dense(&self, local: Local, target: Remote) -> Option<Dense> {
-        let width = self.host().width;
-        let alike = local.count == target.count
-            && width.narrow(local.datatype) == width.narrow(target.datatype);
-        let valid = (0..SHORT_PATH_COUNT).contains(&target.count)
-            && target.rank >= 0
+        let suits = local.count == target.count
+            && (1..SHORT_PATH_COUNT).contains(&target.count)
             && !local.address.is_null();
-        if alike && valid { self.tables().dense(width.narrow(target.datatype)) } else { None }
+        let dense = if suits { self.tables.dense(target.datatype, local.datatype) } else { None };
+        dense.filter(|_| (target.rank as usize) < self.ranks())
     }
 
     #[inline(always)]
-    fn op(&self, op: RawHandle) -> Option<Op> {
-        self.tables().op(self.host().handle(op))
-    }
-
-    #[inline(always)]
-    pub(super) fn serve_put(&self, origin: Local, target: Remote) -> Result<()> {
-        let Some(dense) = self.dense(origin, target) else {
-            return self.general_put(fresh(origin), fresh(target));
-        };
-        let bytes = target.count as usize * dense.size();
+    pub(super) fn short_put(&self, origin: Local, target: Remote) -> Option<raw::Result<()>> {
+        let bytes = self.dense(origin, target)?.size() * target.count as usize;
         // SAFETY: see the top of this file.
-        Ok(unsafe { self.put(origin.address, bytes, target.rank as usize, target.disp) }?)
+        Some(unsafe { self.put(origin.address, bytes, target.rank as usize, target.disp) })
     }
 
     #[inline(always)]
-    pub(super) fn serve_get(&self, result: Local, target: Remote) -> Result<()> {
-        let Some(dense) = self.dense(result, target) else {
-            return self.general_get(fresh(result), fresh(target));
-        };
-        let bytes = target.count as usize * dense.size();
+    pub(super) fn short_get(&self, result: Local, target: Remote) -> Option<raw::Result<()>> {
+        let bytes = self.dense(result, target)?.size() * target.count as usize;
         // SAFETY: see the top of this file.
-        Ok(unsafe { self.get(result.address, bytes, target.rank as usize, target.disp) }?)
+        Some(unsafe { self.get(result.address, bytes, target.rank as usize, target.disp) })
     }
 
     #[inline(always)]
-    pub(super) fn serve_accumulate(
+    pub(super) fn short_accumulate(
         &self,
         origin: Local,
         target: Remote,
         op: RawHandle,
-    ) -> Result<()> {
-        let (Some(dense), Some(known)) = (self.dense(origin, target), self.op(op)) else {
-            return self.general_accumulate(fresh(origin), fresh(target), op);
-        };
+    ) -> Option<raw::Result<()>> {
+        let (element, op) = (self.dense(origin, target)?.element, self.tables.op(op)?);
         let (count, rank) = (target.count as usize, target.rank as usize);
         // SAFETY: see the top of this file.
-        Ok(unsafe {
-            self.accumulate(origin.address, count, dense.element, known, rank, target.disp)
-        }?)
+        Some(unsafe { self.accumulate(origin.address, count, element, op, rank, target.disp) })
     }
 
     #[inline(always)]
-    pub(super) fn serve_get_accumulate(
+    pub(super) fn short_get_accumulate(
         &self,
         origin: Local,
         result: Local,
         target: Remote,
         op: RawHandle,
-    ) -> Result<()> {
-        if let (Some(dense), Some(op)) = (self.dense(result, target), self.op(op))
-            && (op == Op::NoOp || self.dense(origin, target).is_some())
-        {
-            let (origin, result) = (origin.address, result.address);
-            let (count, rank) = (target.count as usize, target.rank as usize);
-            // SAFETY: see the top of this file.
-            return Ok(unsafe {
-                self.get_accumulate(origin, result, count, dense.element, op, rank, target.disp)
-            }?);
+    ) -> Option<raw::Result<()>> {
+        let (element, op) = (self.dense(result, target)?.element, self.tables.op(op)?);
+        if op != Op::NoOp {
+            self.dense(origin, target)?;
         }
-        self.general_get_accumulate(fresh(origin), fresh(result), fresh(target), op)
+        let (origin, result) = (origin.address, result.address);
+        let (count, rank) = (target.count as usize, target.rank as usize);
+        // SAFETY: see the top of this file.
+        Some(unsafe { self.get_accumulate(origin, result, count, element, op, rank, target.disp) })
     }
 
     #[inline(always)]
@@ -123,8 +105,8 @@ impl Win {
         target: Remote,
     ) -> Result<()> {
         let present = !(origin.is_null() || compare.is_null() || result.is_null());
-        let element = match self.tables().dense(self.host().handle(target.datatype)) {
-            Some(dense) if present && target.rank >= 0 => dense.element,
+        let element = match self.tables.dense(target.datatype, target.datatype) {
+            Some(dense) if present && !self.is_null_rank(target.rank) => dense.element,
             _ if self.is_null_rank(target.rank) => return self.to_null_rank(),
             _ => self.element_to_swap(target.datatype, present)?,
         };
@@ -142,55 +124,50 @@ impl Win {
         let datatype = self.datatype(1, datatype)?;
         let layout = datatype.layout(Purpose::Accumulate);
         let is_whole = |element: &Element| element.size() as u64 == layout.size();
-        layout
-            .element_type()
-            .filter(|element| datatype.is_predefined() && is_whole(element))
-            .ok_or_else(|| {
-                Failure::new(
-                    Class::Type,
-                    "compare-and-swap needs a predefined integer, logical or byte",
-                )
-            })
+        let element = layout.element_type().filter(|e| datatype.is_predefined() && is_whole(e));
+        let message = "compare-and-swap needs a predefined integer, logical or byte";
+        element.ok_or_else(|| Failure::new(Class::Type, message))
     }
 
-    #[cold]
     #[inline(never)]
-    fn general_put(&self, origin: Local, target: Remote) -> Result<()> {
+    pub(super) fn general_put(&self, origin: Local, target: Remote) -> Result<()> {
         self.describe([origin], target, Purpose::Copy, |[origin], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.put_with(origin, target) }?)
         })
     }
 
-    #[cold]
     #[inline(never)]
-    fn general_get(&self, result: Local, target: Remote) -> Result<()> {
+    pub(super) fn general_get(&self, result: Local, target: Remote) -> Result<()> {
         self.describe([result], target, Purpose::Copy, |[result], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.get_with(result, target) }?)
         })
     }
 
-    #[cold]
     #[inline(never)]
-    fn general_accumulate(&self, origin: Local, target: Remote, op: RawHandle) -> Result<()> {
-        let op = self.op(op).ok_or_else(unknown_op)?;
+    pub(super) fn general_accumulate(
+        &self,
+        origin: Local,
+        target: Remote,
+        op: RawHandle,
+    ) -> Result<()> {
+        let op = self.tables.op(op).ok_or_else(unknown_op)?;
         self.describe([origin], target, Purpose::Accumulate, |[origin], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.accumulate_with(origin, target, op) }?)
         })
     }
 
-    #[cold]
     #[inline(never)]
-    fn general_get_accumulate(
+    pub(super) fn general_get_accumulate(
         &self,
         origin: Local,
         result: Local,
         target: Remote,
         op: RawHandle,
     ) -> Result<()> {
-        let op = self.op(op).ok_or_else(unknown_op)?;
+        let op = self.tables.op(op).ok_or_else(unknown_op)?;
         // With `MPI_NO_OP` the origin's arguments may be anything, and its data is not read.
         let origin = if op == Op::NoOp { result } else { origin };
         self.describe([origin, result], target, Purpose::Accumulate, |[origin, result], target| {
@@ -215,7 +192,7 @@ impl Win {
         // A buffer of the target's type needs no look-up of its own.
         let mut types = [const { None }; N];
         for (local, own) in locals.iter().zip(&mut types) {
-            let host = self.host();
+            let host = self.host;
             if local.count != target.count
                 || host.handle(local.datatype) != host.handle(target.datatype)
             {
@@ -239,16 +216,16 @@ impl Win {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn datatype(&self, count: i64, datatype: RawHandle) -> Result<Datatype> {
-        let host = self.host();
+        let host = self.host;
         match host.handle(datatype) {
-            _ if count < 0 => {
-                Err(Failure::new(Class::Count, format_args!("the count {count} is negative")))
-            }
+            _ if count < 0 => Err(negative(count)),
             // MPICH lets nothing have no type.
-            null if null == host.datatype_null && count == 0 => Datatype::new(host.byte),
-            datatype => Datatype::new(datatype),
+            null if null == host.datatype_null && count == 0 => {
+                Datatype::new(self.tables, host.byte)
+            }
+            datatype => Datatype::new(self.tables, datatype),
         }
     }
 
@@ -259,10 +236,9 @@ impl Win {
     }
 }
 
-/// A copy for the general path. Without it the short path would store the original in memory.
-#[inline(always)]
-fn fresh<T: Copy>(value: T) -> T {
-    value
+#[cold]
+fn negative(count: i64) -> Failure {
+    Failure::new(Class::Count, format_args!("the count {count} is negative"))
 }
 
 #[cold]
