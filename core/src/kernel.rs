@@ -97,6 +97,7 @@ impl Kernels {
     }
 }
 
+#[inline]
 unsafe fn kernel<T: Combine, const OP: usize>(target: *mut u8, origin: *const u8, bytes: usize) {
     let (target, origin) = (target.cast::<T>(), origin.cast::<T>());
     if bytes == size_of::<T>() {

@@ -4,6 +4,7 @@
 //! the owner, of the element's first byte. Long accumulates can then use vector instructions, and
 //! overlapping windows and different routes meet on the same lock.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -11,7 +12,7 @@ use farside_core::kernel::Kernel;
 use farside_core::transfer::{Action, Kind, Piece};
 use farside_core::{Element, Op, apply};
 
-use crate::latch::Latch;
+use crate::latch::{Held, Latch};
 use crate::{Line, Result};
 
 /// The bytes under one lock: enough that a long accumulate spends little on locking.
@@ -29,13 +30,36 @@ impl Stripes {
         &self.0[(address / STRIPE) as usize % LOCKS].0
     }
 
-    /// Calls `update` on each run of elements that begin in one stripe, under its lock. The piece's
-    /// target blocks are the owner's addresses, and `pid` is the calling process.
+    /// Prepares process `pid` to take these locks.
     #[inline(always)]
+    pub(crate) fn grip(&self, pid: u32) -> Grip<'_> {
+        Grip { stripes: self, pid, held: Cell::new(None) }
+    }
+}
+
+/// Holds at most one of a process's locks, and keeps it until another is needed, so that a run of
+/// small accumulates pays for one. Drop it before waiting for anything else.
+pub(crate) struct Grip<'a> {
+    stripes: &'a Stripes,
+    pid: u32,
+    held: Cell<Option<Held<'a>>>,
+}
+
+impl Grip<'_> {
+    #[inline(always)]
+    fn hold(&self, address: u64) -> Result<()> {
+        let latch = self.stripes.at(address);
+        let kept = self.held.take().filter(|held| held.is_on(latch));
+        self.held.set(Some(kept.map_or_else(|| latch.lock(self.pid), Ok)?));
+        Ok(())
+    }
+
+    /// Calls `update` on each run of elements that begin in one stripe, under its lock. The piece's
+    /// target blocks are the owner's addresses.
+    #[inline(never)]
     pub(crate) fn each(
         &self,
-        pid: u32,
-        piece: &Piece,
+        piece: Piece,
         unit: u64,
         mut update: impl FnMut(&Piece) -> Result<()>,
     ) -> Result<()> {
@@ -43,9 +67,37 @@ impl Stripes {
         while let Some(address) = cutter.next_byte() {
             let start = address - address % STRIPE;
             let part = cutter.take_within(start..start + STRIPE + unit - 1);
-            let _held = self.at(address).lock(pid)?;
+            self.hold(address)?;
             update(&part.expect("an element that begins in the stripe fits"))?;
         }
+        Ok(())
+    }
+
+    /// Carries out a piece at its owner's addresses, which are mapped `distance` from there.
+    ///
+    /// # Safety
+    ///
+    /// As for [`apply::piece`], once the piece is moved by `distance`.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(
+        &self,
+        action: Action,
+        kernel: Kernel,
+        piece: &Piece,
+        distance: u64,
+    ) -> Result<()> {
+        if action.kind.is_atomic() {
+            if piece.count != 1 || piece.target.start % STRIPE + piece.len > STRIPE {
+                return self.each(*piece, action.unit(), move |part| {
+                    // SAFETY: the caller's promise, passed on.
+                    unsafe { apply::piece(action, kernel, &part.shifted(distance)) };
+                    Ok(())
+                });
+            }
+            self.hold(piece.target.start)?;
+        }
+        // SAFETY: as above.
+        unsafe { apply::piece(action, kernel, &piece.shifted(distance)) };
         Ok(())
     }
 }

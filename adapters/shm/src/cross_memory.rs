@@ -135,13 +135,19 @@ impl Gather {
             match action.kind {
                 Kind::Put => self.queue(pid, Direction::Write, piece.origin, piece),
                 Kind::Get => self.queue(pid, Direction::Read, piece.result, piece),
-                _ => peer.page.stripes.each(Peer::this()?.pid(), piece, action.unit(), |part| {
-                    // Blocks that overlap must each see the one before.
-                    let apart = part.target.stride.unsigned_abs() >= part.len;
-                    let mut cutter = part.cut(action.unit());
-                    std::iter::from_fn(|| cutter.take(if apart { part.bytes() } else { part.len }))
+                _ => peer.page.stripes.grip(Peer::this()?.pid()).each(
+                    *piece,
+                    action.unit(),
+                    |part| {
+                        // Blocks that overlap must each see the one before.
+                        let apart = part.target.stride.unsigned_abs() >= part.len;
+                        let mut cutter = part.cut(action.unit());
+                        std::iter::from_fn(|| {
+                            cutter.take(if apart { part.bytes() } else { part.len })
+                        })
                         .try_for_each(|part| self.update(pid, action, kernel, &part))
-                }),
+                    },
+                ),
             }
         }
     }

@@ -55,23 +55,39 @@ impl Entry {
     }
 
     /// The attached region that holds `address`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn region(&self, owner: &Peer, address: u64) -> Result<Option<Region>> {
-        let mut found = Ok(None);
-        let consistent = || {
-            // Pairs with the Release store that ends `change`.
-            let version = self.version.load(Acquire);
-            found = self.regions(owner).map(|regions| regions.find(address));
-            // Pairs with the fence that begins `change`: a search that saw any of its stores also
-            // sees the odd version.
-            fence(Acquire);
-            version.is_multiple_of(2) && self.version.load(Relaxed) == version
-        };
-        wait::until(Manner::Quiet, consistent, || owner.watch())?;
-        found
+        match self.search(owner, address)? {
+            Some(found) => Ok(found),
+            None => self.search_again(owner, address),
+        }
     }
 
-    #[inline]
+    /// The outcome of one search, unless the table changed under it.
+    #[inline(always)]
+    fn search(&self, owner: &Peer, address: u64) -> Result<Option<Option<Region>>> {
+        // Pairs with the Release store that ends `change`.
+        let version = self.version.load(Acquire);
+        let found = self.regions(owner)?.find(address);
+        // Pairs with the fence that begins `change`: a search that saw any of its stores also
+        // sees the odd version.
+        fence(Acquire);
+        Ok((version.is_multiple_of(2) && self.version.load(Relaxed) == version).then_some(found))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search_again(&self, owner: &Peer, address: u64) -> Result<Option<Region>> {
+        let mut found = Ok(None);
+        let settled = || {
+            found = self.search(owner, address);
+            !matches!(found, Ok(None))
+        };
+        wait::until(Manner::Quiet, settled, || owner.watch())?;
+        found.map(Option::flatten)
+    }
+
+    #[inline(always)]
     fn regions(&self, owner: &Peer) -> Result<Regions<'_>> {
         let table = self.table.load(Relaxed);
         let mut entries: &[region::Entry] = &[];

@@ -40,7 +40,8 @@ struct Header {
     failure: Line<AtomicU64>,
 }
 
-/// One rank's words. After `sleepers` come its signals: for each kind, a count from each rank.
+/// One rank's words. Its signals follow: for each origin, the posts to it and the completes from
+/// it, side by side so that one cache line goes back and forth.
 #[repr(C, align(64))]
 struct Seat {
     /// Consecutive rounds alternate, so that a fast rank cannot overwrite what a slow one reads.
@@ -89,7 +90,7 @@ unsafe impl Send for Group {}
 // SAFETY: as above.
 unsafe impl Sync for Group {}
 
-const SIGNALS_AT: usize = std::mem::offset_of!(Seat, sleepers) + size_of::<AtomicU32>();
+const SIGNALS_AT: usize = size_of::<Seat>();
 
 const fn seat_size(ranks: usize) -> usize {
     (SIGNALS_AT + 2 * ranks).next_multiple_of(64)
@@ -150,9 +151,15 @@ impl Group {
     }
 
     fn signals(&self, signal: Signal, from: usize, to: usize) -> &AtomicU8 {
-        assert!(from < self.peers.len());
-        // SAFETY: `seat_size` has room for two counts from each rank.
-        unsafe { self.seat_at(to).add(SIGNALS_AT + 2 * from + signal as usize).cast().as_ref() }
+        let (target, origin) = match signal {
+            Signal::Post => (from, to),
+            Signal::Complete => (to, from),
+        };
+        assert!(origin < self.peers.len());
+        // SAFETY: `seat_size` has room for two counts for each origin.
+        unsafe {
+            self.seat_at(target).add(SIGNALS_AT + 2 * origin + signal as usize).cast().as_ref()
+        }
     }
 
     /// Wakes the ranks, if `sleepers` says that any sleeps on what has just changed.

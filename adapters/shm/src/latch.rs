@@ -70,6 +70,13 @@ impl Latch {
     }
 }
 
+impl Held<'_> {
+    #[inline(always)]
+    pub(crate) fn is_on(&self, latch: &Latch) -> bool {
+        std::ptr::eq(self.0, latch)
+    }
+}
+
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {

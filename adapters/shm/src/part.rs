@@ -1,13 +1,15 @@
 //! One rank's part of a window as seen from this process, and the route that each piece takes.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
+use farside_core::Error as Refusal;
 use farside_core::kernel::Kernel;
 use farside_core::region::{self, Region};
-use farside_core::transfer::{Action, Piece};
+use farside_core::transfer::{Action, Piece, Walkable};
 use farside_core::window::Handle;
-use farside_core::{Error as Refusal, apply};
 
-use crate::atomicity::{self, Stripes};
+use crate::atomicity::{self, Grip, Stripes};
 use crate::exposure::Entry;
 use crate::pool::Place;
 use crate::ring::{Outbound, Sender};
@@ -29,7 +31,7 @@ pub struct Address {
 pub struct Part {
     /// The first byte, where the part is mapped here.
     mapped: *mut u8,
-    /// The first byte's address in the owner.
+    /// The first byte's address in the owner; 0 on a dynamic window.
     base: u64,
     stripes: &'static Stripes,
     /// This process's id, which its latches hold.
@@ -37,6 +39,8 @@ pub struct Part {
     hardware_atomics: bool,
     /// Whether any operation may take the ring.
     ringed: bool,
+    /// Whether several threads may call at once.
+    threads: bool,
     handle: Handle,
     owner: &'static Peer,
     rank: usize,
@@ -49,13 +53,15 @@ unsafe impl Sync for Part {}
 
 impl Part {
     /// The part that `owner`, as `rank`, has at `address`; `mapped` is where this process has it,
-    /// or null. It is `empty` if it has no bytes and the window is not dynamic.
+    /// or null. It is `empty` if it has no bytes and the window is not dynamic. Unless there are
+    /// `threads`, no two calls into this crate overlap.
     pub fn new(
         owner: &'static Peer,
         rank: usize,
         address: Address,
         mapped: *mut u8,
         empty: bool,
+        threads: bool,
     ) -> Result<Self> {
         Ok(Self {
             mapped,
@@ -64,6 +70,7 @@ impl Part {
             pid: Peer::this()?.pid(),
             hardware_atomics: false,
             ringed: mapped.is_null() && !empty && !owner.is_this(),
+            threads,
             handle: Handle(address.handle as u32),
             owner,
             rank,
@@ -107,47 +114,68 @@ impl Part {
     ///
     /// # Safety
     ///
-    /// The pieces' target blocks are offsets inside the part, and their results stay valid until
-    /// then. The rest is as [`apply::piece`] requires.
+    /// The pieces' target blocks, from `offset`, lie inside the part, and their results stay valid
+    /// until then. The rest is as [`apply::piece`](farside_core::apply::piece) requires.
     #[inline(always)]
     pub unsafe fn operate(
         &self,
         action: Action,
-        pieces: impl Iterator<Item = Piece>,
+        offset: u64,
+        pieces: &impl Walkable,
     ) -> Result<()> {
-        let kernel = KERNELS.find(action)?;
-        if self.ringed {
-            let mut sender = self.sender()?;
-            for piece in pieces {
-                // SAFETY: the caller's promises, passed on.
-                unsafe { sender.send(self.handle, self.rank, action, &piece)? };
-            }
-        } else {
-            let distance = (self.mapped.expose_provenance() as u64).wrapping_sub(self.base);
-            for piece in pieces {
-                // SAFETY: as above; the part is mapped that far from where its owner has it.
-                unsafe { self.direct(action, kernel, &piece.shifted(self.base), distance)? };
-            }
-            stats::DIRECT.add(1);
-        }
-        Ok(())
+        let distance = (self.mapped.expose_provenance() as u64).wrapping_sub(self.base);
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.issue(action, (!self.ringed).then_some(distance), offset, pieces) }
     }
 
-    /// Like [`operate`](Self::operate), on a dynamic window. `pieces` is called twice: nothing is
-    /// written unless every byte is attached.
+    /// Like [`operate`](Self::operate), on a dynamic window. Nothing is written unless one region
+    /// holds all of `bounds`, or else every block is attached.
     ///
     /// # Safety
     ///
-    /// As there, except that the target blocks are any addresses.
+    /// As there, except that the target blocks, from `address`, lie anywhere within `bounds`.
     #[inline(always)]
-    pub unsafe fn operate_on_regions<P: Iterator<Item = Piece>>(
+    pub unsafe fn operate_on_regions(
         &self,
         action: Action,
-        pieces: impl Fn() -> P,
+        address: u64,
+        bounds: Range<u64>,
+        pieces: impl Walkable,
+    ) -> Result<()> {
+        let Some(entry) = Entry::find(self.owner, self.handle) else {
+            return Err(Refusal::StaleWindow { handle: self.handle.0 }.into());
+        };
+        let whole = entry.region(self.owner, bounds.start)?;
+        // SAFETY: the region holds every piece, and the caller vouches for the rest.
+        unsafe {
+            match whole
+                .filter(|region| bounds.start < bounds.end && bounds.end <= region.range().end)
+            {
+                Some(region) => self.issue(action, self.distance(&region)?, address, &pieces),
+                None => self.operate_across_regions(action, entry, address, pieces),
+            }
+        }
+    }
+
+    /// How far from its owner's addresses a region is mapped here, if it is.
+    #[inline(always)]
+    fn distance(&self, region: &Region) -> Result<Option<u64>> {
+        if !self.ringed || region.place == Place::NONE.0 {
+            return Ok((!self.ringed).then_some(0));
+        }
+        let mapped = self.owner.pointer(Place(region.place))?.expose_provenance();
+        Ok(Some((mapped.get() as u64).wrapping_sub(region.start)))
+    }
+
+    #[inline(never)]
+    unsafe fn operate_across_regions(
+        &self,
+        action: Action,
+        entry: &Entry,
+        start: u64,
+        pieces: impl Walkable,
     ) -> Result<()> {
         let kernel = KERNELS.find(action)?;
-        let entry = Entry::find(self.owner, self.handle);
-        let entry = entry.ok_or(Refusal::StaleWindow { handle: self.handle.0 })?;
         let mut last = None;
         let mut find = |address| {
             if !last.is_some_and(|region: Region| region.range().contains(&address)) {
@@ -155,48 +183,74 @@ impl Part {
             }
             Ok(last)
         };
-        let unattached =
-            |address| Refusal::NotAttached { kind: action.kind, address, rank: self.rank };
-        for piece in pieces() {
-            region::split::<crate::Error>(piece, action.unit(), &mut find, |_, _| Ok(()))?
-                .map_err(unattached)?;
-        }
+        let unattached = |address| {
+            crate::Error::from(Refusal::NotAttached { kind: action.kind, address, rank: self.rank })
+        };
+        pieces.try_each(start, |&piece| {
+            region::split(piece, action.unit(), &mut find, |_, _| Ok(()))?.map_err(unattached)
+        })?;
 
         let mut sender = None;
-        for piece in pieces() {
-            let each = |region: &Region, part: &Piece| {
-                // SAFETY: the part lies in a region that its owner has attached, which is in this
-                // process or at `place` in the owner's pool. The rest is the caller's promise.
-                unsafe {
-                    if !self.ringed {
-                        self.direct(action, kernel, part, 0)
-                    } else if region.place != Place::NONE.0 {
-                        let mapped = self.owner.pointer(Place(region.place))?.expose_provenance();
-                        self.direct(
-                            action,
-                            kernel,
-                            part,
-                            (mapped.get() as u64).wrapping_sub(region.start),
-                        )
-                    } else {
-                        let sender = match &mut sender {
-                            Some(sender) => sender,
-                            none => none.insert(self.sender()?),
-                        };
-                        sender.send(self.handle, self.rank, action, part)
+        pieces.try_each(start, |&piece| {
+            // SAFETY: the part lies in an attached region; the rest is the caller's promise.
+            let each = |region: &Region, part: &Piece| unsafe {
+                match (self.distance(region)?, &mut sender) {
+                    (Some(distance), _) => {
+                        self.direct(&self.stripes.grip(self.pid), action, kernel, part, distance)
+                    }
+                    (None, Some(sender)) => {
+                        Sender::send(sender, self.handle, self.rank, action, part)
+                    }
+                    (None, none) => {
+                        none.insert(self.sender()?).send(self.handle, self.rank, action, part)
                     }
                 }
             };
-            region::split(piece, action.unit(), &mut find, each)?.map_err(unattached)?;
-        }
+            region::split(piece, action.unit(), &mut find, each)?.map_err(unattached)
+        })?;
         stats::DIRECT.add(sender.is_none().into());
         Ok(())
+    }
+
+    /// Issues an operation on memory that is mapped `distance` from its owner's addresses, or else
+    /// by ring.
+    #[inline(always)]
+    unsafe fn issue(
+        &self,
+        action: Action,
+        distance: Option<u64>,
+        offset: u64,
+        pieces: &impl Walkable,
+    ) -> Result<()> {
+        if let Some(distance) = distance {
+            let (kernel, grip) = (KERNELS.find(action)?, self.stripes.grip(self.pid));
+            stats::DIRECT.add(1);
+            pieces.try_each(
+                self.base.wrapping_add(offset),
+                #[inline(always)]
+                |piece| {
+                    // SAFETY: the promises made to `operate`.
+                    unsafe { self.direct(&grip, action, kernel, piece, distance) }
+                },
+            )
+        } else {
+            let mut sender = self.sender()?;
+            pieces.try_each(
+                offset,
+                #[inline(always)]
+                |piece| {
+                    // SAFETY: as above.
+                    unsafe { sender.send(self.handle, self.rank, action, piece) }
+                },
+            )
+        }
     }
 
     /// Carries out a piece at the owner's addresses, which are mapped `distance` from there.
     #[inline(always)]
     unsafe fn direct(
         &self,
+        grip: &Grip<'_>,
         action: Action,
         kernel: Kernel,
         piece: &Piece,
@@ -205,9 +259,9 @@ impl Part {
         // SAFETY: the promises made to `operate`.
         unsafe {
             if self.hardware_atomics && action.kind.is_atomic() {
-                self.in_hardware(action, kernel, piece, distance)
+                self.in_hardware(action, kernel, *piece, distance)
             } else {
-                apply_mapped(self.stripes, self.pid, action, kernel, piece, distance)
+                grip.apply(action, kernel, piece, distance)
             }
         }
     }
@@ -216,10 +270,10 @@ impl Part {
         &self,
         action: Action,
         kernel: Kernel,
-        piece: &Piece,
+        piece: Piece,
         distance: u64,
     ) -> Result<()> {
-        let mut cutter = piece.cut(action.unit());
+        let (mut cutter, grip) = (piece.cut(action.unit()), self.stripes.grip(self.pid));
         while let Some(element) = cutter.take(action.unit()) {
             // SAFETY: the promises made to `operate`. Mappings agree in their low bits, so every
             // rank makes the same choice for an element.
@@ -227,7 +281,7 @@ impl Part {
                 if atomicity::fits_hardware(element.target.start, element.len) {
                     atomicity::in_hardware(action, kernel, &element.shifted(distance));
                 } else {
-                    apply_mapped(self.stripes, self.pid, action, kernel, &element, distance)?;
+                    grip.apply(action, kernel, &element, distance)?;
                 }
             }
         }
@@ -236,7 +290,7 @@ impl Part {
 
     #[inline(always)]
     fn sender(&self) -> Result<Sender<'static>> {
-        Outbound::to(self.owner)?.sender()
+        Outbound::to(self.owner)?.sender(self.threads)
     }
 
     /// Completes this process's operations on the part: all of them, or if not `remotely`, only
@@ -244,7 +298,7 @@ impl Part {
     #[inline(always)]
     pub fn complete(&self, remotely: bool) -> Result<()> {
         match self.lane() {
-            Some(lane) => lane.complete(self.handle, self.rank, remotely),
+            Some(lane) => lane.complete(self.handle, self.rank, remotely, self.threads),
             None => Ok(()),
         }
     }
@@ -261,27 +315,4 @@ impl Part {
     fn lane(&self) -> Option<&'static Outbound> {
         if self.ringed { self.owner.lane.get().copied() } else { None }
     }
-}
-
-/// Carries out a piece at its owner's addresses, which are mapped `distance` from there, under the
-/// owner's `stripes` if it is atomic.
-///
-/// # Safety
-///
-/// As for [`apply::piece`], once the piece is moved by `distance`.
-#[inline(always)]
-pub(crate) unsafe fn apply_mapped(
-    stripes: &Stripes,
-    pid: u32,
-    action: Action,
-    kernel: Kernel,
-    piece: &Piece,
-    distance: u64,
-) -> Result<()> {
-    let run = |part: &Piece| {
-        // SAFETY: the caller's promise, passed on.
-        unsafe { apply::piece(action, kernel, &part.shifted(distance)) };
-        Ok(())
-    };
-    if action.kind.is_atomic() { stripes.each(pid, piece, action.unit(), run) } else { run(piece) }
 }

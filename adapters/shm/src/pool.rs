@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::ErrorClass;
@@ -24,6 +25,7 @@ const MAX_ORDER: u32 = 46;
 /// From this size a freed block gives its pages back. Smaller ones are cleared when reused.
 const RELEASE_ORDER: u32 = 18;
 const OFFSET_BITS: u32 = 56;
+const RECENT: usize = 256;
 
 /// Where a byte lies in a pool: its offset in the file, and the size of the segment around it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -61,12 +63,15 @@ impl Place {
 pub(crate) struct File {
     fd: OwnedFd,
     /// Each segment's address, by place.
-    segments: RwLock<BTreeMap<u64, usize>>,
+    segments: Mutex<BTreeMap<u64, usize>>,
+    /// Recent look-ups: one more than a segment's offset, and then its address, in units of the
+    /// smallest segment.
+    recent: [AtomicU64; RECENT],
 }
 
 impl File {
     pub(crate) fn new(fd: OwnedFd) -> Self {
-        Self { fd, segments: RwLock::default() }
+        Self { fd, segments: Mutex::default(), recent: [const { AtomicU64::new(0) }; RECENT] }
     }
 
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
@@ -74,24 +79,33 @@ impl File {
     }
 
     /// The address of `place`, whose segment is mapped if need be.
+    #[inline(always)]
     pub(crate) fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
         let segment = place.segment();
-        let known =
-            self.segments.read().unwrap_or_else(PoisonError::into_inner).get(&segment.0).copied();
-        let address = known.map_or_else(|| self.map(segment), Ok)? + (place.0 - segment.0) as usize;
-        Ok(NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("a mapping is not null"))
+        let number = segment.offset() >> SEGMENT_ORDER;
+        // Large segments' numbers end in zeros, so fold the higher bits in.
+        let recent = &self.recent[(number ^ number >> 8) as usize % RECENT];
+        // Relaxed: the word says all that there is to know, and the kernel orders the mapping.
+        let mut known = recent.load(Relaxed);
+        if known >> 32 != number + 1 {
+            known = (number + 1) << 32 | self.map(segment)? as u64 >> SEGMENT_ORDER;
+            recent.store(known, Relaxed);
+        }
+        let address = ((known as u32 as usize) << SEGMENT_ORDER) + (place.0 - segment.0) as usize;
+        // SAFETY: the kernel maps nothing at null.
+        Ok(unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(address)) })
     }
 
     #[cold]
     fn map(&self, segment: Place) -> Result<usize> {
-        let mut segments = self.segments.write().unwrap_or_else(PoisonError::into_inner);
+        let mut segments = lock(&self.segments);
         if let Some(&address) = segments.get(&segment.0) {
             return Ok(address);
         }
         let len = segment.segment_len() as usize;
         let reserved = Mapping::reserve(len, 1 << SEGMENT_ORDER, ProtFlags::empty())?;
         self.map_over(&reserved, segment)?;
-        let address = reserved.address();
+        let address = reserved.address;
         std::mem::forget(reserved);
         segments.insert(segment.0, address);
         Ok(address)
@@ -151,10 +165,6 @@ impl Mapping {
         drop(Self { address: address + len, len: whole.address + whole.len - address - len });
         std::mem::forget(whole);
         Ok(Self { address, len })
-    }
-
-    fn address(&self) -> usize {
-        self.address
     }
 
     /// The first byte.

@@ -151,18 +151,64 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         first: bool,
         observer: &impl Observer,
     ) -> bool {
-        let start = observer.start();
-        let (operands, fetches) = (action.operands(), action.kind.fetches());
-        let Some(room) = batch.data_room().filter(|_| !(fetches && self.fetches.is_full())) else {
+        let Some(piece) = self.room(batch, action).and_then(|room| take(cutter, room)) else {
             return false;
         };
+        // SAFETY: the piece was cut to the room, and the caller vouches for its buffers.
+        unsafe { self.append(batch, window, action, &piece, first, observer) };
+        true
+    }
+
+    /// Like [`send`](Self::send), for a piece that needs no cutting: it adds all of a single block
+    /// or nothing.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn send_block(
+        &mut self,
+        batch: &mut Batch<'_>,
+        window: Handle,
+        action: Action,
+        piece: &Piece,
+        first: bool,
+        observer: &impl Observer,
+    ) -> bool {
+        let fits =
+            piece.count == 1 && self.room(batch, action).is_some_and(|room| piece.len <= room);
+        if fits {
+            // SAFETY: the piece fits, and the caller vouches for its buffers.
+            unsafe { self.append(batch, window, action, piece, first, observer) };
+        }
+        fits
+    }
+
+    /// How many of the target's bytes one more request can reach, unless there is no room for one.
+    #[inline(always)]
+    fn room(&self, batch: &Batch<'_>, action: Action) -> Option<u64> {
+        let (operands, fetches) = (action.operands(), action.kind.fetches());
+        let room = batch.data_room().filter(|_| !(fetches && self.fetches.is_full()))?;
         // Operands and fetched data share the room. One element's reply is reserved already.
         let halved = operands == 2 || (operands == 1 && fetches);
-        let room = room.min(u32::MAX.into()) >> u32::from(halved) & !7;
-        let Some(piece) = take(cutter, room) else { return false };
-        let Piece { len, count, origin, result, .. } = piece;
+        Some(room.min(u32::MAX.into()) >> u32::from(halved) & !7)
+    }
 
-        batch.header(if first { Verb::Operate } else { Verb::OperateMore }, action, window, &piece);
+    /// Adds a piece for which there is [`room`](Self::room).
+    #[inline(always)]
+    unsafe fn append(
+        &mut self,
+        batch: &mut Batch<'_>,
+        window: Handle,
+        action: Action,
+        piece: &Piece,
+        first: bool,
+        observer: &impl Observer,
+    ) {
+        let start = observer.start();
+        let (operands, fetches) = (action.operands(), action.kind.fetches());
+        let Piece { len, count, origin, result, .. } = *piece;
+        batch.header(if first { Verb::Operate } else { Verb::OperateMore }, action, window, piece);
         observer.record(Event::Header, size_of::<Request>() as u64, start);
         if operands != 0 {
             let block = len * operands;
@@ -174,10 +220,8 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         batch.reply_room += wire::reply_room(if fetches { piece.bytes() } else { 0 });
         if fetches {
             let fetch = Fetch { result, len: len as u32, count: count as u16, kind: action.kind };
-            // There is room: see above.
             let _ = self.fetches.push_back(fetch);
         }
-        true
     }
 
     /// Handles the whole replies at the front of `input`, and returns the bytes that they took.

@@ -38,10 +38,17 @@ pub struct Cursor<'a> {
 
 impl<'a> View<'a> {
     /// Walks `count` copies. Their [footprint](super::Footprint::repeated) must exist.
-    #[inline]
+    #[inline(always)]
     pub fn cursor(&self, count: u64) -> Cursor<'a> {
         let (root, copies) = self.copies(count);
         Cursor { nodes: self.nodes, root, copies, extent: self.extent, stack: heapless::Vec::new() }
+    }
+
+    /// Whether `other` is this same layout. Equal ones that were compiled apart may not be.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        let same_nodes = self.root.len != 0 || core::ptr::eq(self.nodes, other.nodes);
+        self.root == other.root && self.extent == other.extent && same_nodes
     }
 
     /// The only run of `count` copies, if they make just one.
@@ -61,10 +68,26 @@ impl<'a> View<'a> {
     }
 }
 
+impl<'a> Cursor<'a> {
+    /// A cursor with no runs.
+    #[inline(always)]
+    pub(crate) fn empty() -> Self {
+        View::element(crate::Element::Byte).cursor(0)
+    }
+
+    /// Walks `count` copies of `layout` instead, in place.
+    #[inline(always)]
+    pub(crate) fn restart(&mut self, layout: &View<'a>, count: u64) {
+        (self.root, self.copies) = layout.copies(count);
+        (self.nodes, self.extent) = (layout.nodes, layout.extent);
+        self.stack.clear();
+    }
+}
+
 impl Iterator for Cursor<'_> {
     type Item = Run;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Run> {
         loop {
             let (node, base) = match self.stack.last_mut() {

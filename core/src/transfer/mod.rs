@@ -2,11 +2,13 @@
 
 mod action;
 mod piece;
+mod walk;
 
 pub use action::{Action, Kind};
 pub use piece::{Blocks, Cutter, Piece};
+pub use walk::{Pieces, Walkable};
 
-use crate::layout::{Cursor, Footprint, Run, View};
+use crate::layout::{Footprint, View};
 use crate::{Element, Error, Op};
 
 /// `count` copies of a layout, from `start`: an address at the origin, an offset at the target.
@@ -111,122 +113,5 @@ impl<'a> Transfer<'a> {
     #[inline]
     pub const fn start(&self) -> u64 {
         self.target.start
-    }
-
-    /// The operation as pieces, in the layouts' order.
-    #[inline]
-    pub fn pieces(&self) -> Pieces<'a> {
-        self.pieces_from(self.target.start)
-    }
-
-    /// The same, with the target's layout moved to `start`.
-    #[inline]
-    pub fn pieces_from(&self, start: u64) -> Pieces<'a> {
-        Pieces {
-            left: self.bytes,
-            target: Walk::new(Some(&Side { start, ..self.target })),
-            origin: Walk::new(self.origin.as_ref()),
-            result: Walk::new(self.result.as_ref()),
-        }
-    }
-}
-
-/// One side's place in its layout.
-#[derive(Clone, Debug)]
-struct Walk<'a> {
-    cursor: Option<Cursor<'a>>,
-    start: u64,
-    run: Run,
-    /// The bytes already taken from the run's first block.
-    taken: u64,
-}
-
-impl<'a> Walk<'a> {
-    #[inline]
-    fn new(side: Option<&Side<'a>>) -> Self {
-        // A side that the operation lacks is one endless block, which never limits a piece.
-        const ENDLESS: Run = Run { offset: 0, len: u64::MAX, count: 1, stride: 0 };
-        let mut walk = Self { cursor: None, start: 0, run: ENDLESS, taken: 0 };
-        if let Some(side) = side {
-            walk.start = side.start;
-            walk.run = side.layout.single_run(side.count).unwrap_or_else(|| {
-                walk.cursor = Some(side.layout.cursor(side.count));
-                Run::default()
-            });
-        }
-        walk
-    }
-
-    /// The contiguous bytes that come next.
-    #[inline(always)]
-    fn block(&mut self) -> Option<u64> {
-        if self.run.count == 0 {
-            self.run = self.cursor.as_mut()?.next()?;
-        }
-        Some(self.run.len - self.taken)
-    }
-
-    /// How many of `wanted` blocks of `len` bytes come next at an even stride.
-    #[inline(always)]
-    fn limit(&self, len: u64, wanted: u64) -> u64 {
-        let block = self.run.len - self.taken;
-        if len == self.run.len {
-            wanted.min(self.run.count)
-        } else if wanted.saturating_mul(len) <= block {
-            wanted
-        } else {
-            block / len
-        }
-    }
-
-    #[inline(always)]
-    fn take(&mut self, len: u64, count: u64) -> Blocks {
-        let start = self.start.wrapping_add_signed(self.run.offset).wrapping_add(self.taken);
-        let (stride, whole_blocks) = if len == self.run.len {
-            (self.run.stride, count)
-        } else {
-            self.taken += len * count;
-            let finished = self.taken == self.run.len;
-            self.taken = if finished { 0 } else { self.taken };
-            (len as i64, u64::from(finished))
-        };
-        self.run.count -= whole_blocks;
-        let step = self.run.stride.wrapping_mul(whole_blocks as i64);
-        self.run.offset = self.run.offset.wrapping_add(step);
-        Blocks { start, stride }
-    }
-}
-
-/// The pieces of a [`Transfer`].
-#[derive(Clone, Debug)]
-pub struct Pieces<'a> {
-    left: u64,
-    target: Walk<'a>,
-    origin: Walk<'a>,
-    result: Walk<'a>,
-}
-
-impl Iterator for Pieces<'_> {
-    type Item = Piece;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Piece> {
-        if self.left == 0 {
-            return None;
-        }
-        let Self { target, origin, result, .. } = self;
-        let len = target.block()?.min(origin.block()?).min(result.block()?);
-        // Starting from a side that has blocks of this length spares the others a division.
-        let most = |walk: &Walk| if len == walk.run.len { walk.run.count } else { u64::MAX };
-        let count = most(target).min(most(origin)).min(most(result));
-        let count = result.limit(len, origin.limit(len, target.limit(len, count)));
-        self.left -= len * count;
-        Some(Piece {
-            len,
-            count,
-            target: target.take(len, count),
-            origin: origin.take(len, count),
-            result: result.take(len, count),
-        })
     }
 }

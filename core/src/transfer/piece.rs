@@ -105,6 +105,12 @@ impl Cutter {
         Some(self.rest.target.start.wrapping_add(self.taken))
     }
 
+    /// The blocks that have not been wholly taken.
+    #[inline(always)]
+    pub const fn blocks_left(&self) -> u64 {
+        self.rest.count
+    }
+
     /// The bytes in a whole block.
     #[inline(always)]
     pub const fn block_len(&self) -> u64 {

@@ -14,6 +14,7 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Address, Exposure, Group, Part};
 
 use super::memory::{Backing, shared_offsets};
+use super::unflushed::Unflushed;
 use super::window::{Peer, State};
 use super::{
     Communicator, Error, ErrorClass, Flavor, Hints, Member, Memory, Result, Window, agree, settings,
@@ -86,7 +87,8 @@ impl Window {
     /// # Safety
     ///
     /// Memory given as [`Memory::Create`] may be read and written by other ranks and threads until
-    /// the window is dropped.
+    /// the window is dropped. Without [`Options::threads`], no call on the window overlaps any other
+    /// call into farside.
     pub unsafe fn new(ranks: &dyn Communicator, options: Options) -> Result<Self> {
         // SAFETY: the caller's promise, passed on.
         unsafe { Self::create(ranks, options, true) }
@@ -151,7 +153,7 @@ impl Window {
         let connect = || {
             let group = group?;
             let parts = (0..shapes.len())
-                .map(|target| reach(&group, flavor, target, shapes[target], &addresses));
+                .map(|target| reach(&group, flavor, target, shapes[target], &addresses, threads));
             let parts: Vec<Part> = parts.collect::<Result<_>>()?;
             Ok((Self::lock_block(&group, terms)?, group, parts))
         };
@@ -179,7 +181,13 @@ impl Window {
         let ringed = parts.iter().any(Part::is_ringed);
         let targets = parts.into_iter().zip(shapes).map(|(part, shape)| {
             let direct = if part.mapped().is_null() { Shape::EMPTY } else { shape };
-            Peer { access: Access::default(), direct, part, shape }
+            Peer {
+                access: Access::default(),
+                unflushed: Unflushed::new(threads),
+                direct,
+                part,
+                shape,
+            }
         });
         let own_hints = hints.clone();
         let mut hints = hints;
@@ -288,6 +296,7 @@ fn reach(
     target: usize,
     shape: Shape,
     addresses: &[Address],
+    threads: bool,
 ) -> Result<Part> {
     let (owner, address) = (group.peers()[target], addresses[target]);
     let mapped = if target == group.rank() {
@@ -300,5 +309,12 @@ fn reach(
         // What cannot be mapped is still reached by ring.
         owner.pointer(address.place).map_or(ptr::null_mut(), |pointer| pointer.as_ptr())
     };
-    Part::new(owner, target, address, mapped, shape.size() == 0 && flavor != Flavor::Dynamic)
+    Part::new(
+        owner,
+        target,
+        address,
+        mapped,
+        shape.size() == 0 && flavor != Flavor::Dynamic,
+        threads,
+    )
 }

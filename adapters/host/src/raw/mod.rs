@@ -11,6 +11,7 @@ mod layout;
 mod memory;
 mod operations;
 mod passive;
+mod unflushed;
 mod window;
 
 pub use alloc_mem::{alloc_mem, free_mem};

@@ -5,8 +5,8 @@
 
 use std::ptr;
 
-use farside_core::transfer::{Action, Piece, Side, Transfer};
-use farside_core::{Error as Refusal, apply};
+use farside_core::apply;
+use farside_core::transfer::{Action, Piece, Side, Transfer, Walkable};
 use farside_shm::{KERNELS, stats};
 
 use super::window::Peer;
@@ -74,15 +74,53 @@ impl Window {
         &self,
         rank: usize,
         disp: i64,
-        element: Element,
+        size: usize,
         update: impl FnOnce(*mut u8),
     ) -> bool {
-        let updated =
-            self.mapped(rank, disp, element.size()).is_some_and(|(Peer { part, .. }, offset)| {
-                part.try_exclusively(offset, || update(part.mapped().wrapping_add(offset as usize)))
-            });
+        let Some((Peer { part, unflushed, .. }, offset)) = self.mapped(rank, disp, size) else {
+            return false;
+        };
+        let element = part.mapped().wrapping_add(offset as usize);
+        unflushed.note(true);
+        let updated = part.try_exclusively(
+            offset,
+            #[inline(always)]
+            || update(element),
+        );
         stats::DIRECT.add(updated.into());
         updated
+    }
+
+    /// Accumulates one mapped element, and fetches it if there is a `result`, if nothing stands in
+    /// the way.
+    #[inline(always)]
+    unsafe fn try_accumulate(
+        &self,
+        origin: *const u8,
+        result: Option<*mut u8>,
+        (element, op): (Element, Op),
+        rank: usize,
+        disp: i64,
+    ) -> bool {
+        macro_rules! attempt {
+            ($element:expr, $op:expr) => {{
+                let Some(kernel) = KERNELS.get($element, $op) else { return false };
+                // SAFETY: the element is this thread's alone, and the caller vouches for the buffers.
+                self.try_update(rank, disp, $element.size(), #[inline(always)] |target| unsafe {
+                    match result {
+                        Some(result) => apply::fetch_and_op(kernel, target, origin, result, $element.size()),
+                        None => kernel(target, origin, $element.size()),
+                    }
+                })
+            }};
+        }
+        // With constants the compiler inlines the kernel. Sums wrap, so a sign makes no difference.
+        match (element, op) {
+            (Element::I64 | Element::U64, Op::Sum) => attempt!(Element::U64, Op::Sum),
+            (Element::I32 | Element::U32, Op::Sum) => attempt!(Element::U32, Op::Sum),
+            (Element::F64, Op::Sum) => attempt!(Element::F64, Op::Sum),
+            _ => attempt!(element, op),
+        }
     }
 
     /// Writes `bytes` from `origin` at displacement `disp` of `rank`.
@@ -97,15 +135,9 @@ impl Window {
         // SAFETY: the range is inside the mapped part, and the caller vouches for `origin`.
         unsafe {
             let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
-                return self.contiguous(
-                    Action::PUT,
-                    origin,
-                    ptr::null_mut(),
-                    bytes as u64,
-                    rank,
-                    disp,
-                );
+                return self.general_put(origin, bytes, rank, disp);
             };
+            target.unflushed.note(true);
             stats::DIRECT.add(1);
             apply::copy(target.part.mapped().wrapping_add(offset as usize), origin, bytes);
         }
@@ -118,8 +150,9 @@ impl Window {
         // SAFETY: the range is inside the mapped part, and the caller vouches for `result`.
         unsafe {
             let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
-                return self.contiguous(Action::GET, ptr::null(), result, bytes as u64, rank, disp);
+                return self.general_get(result, bytes, rank, disp);
             };
+            target.unflushed.note(false);
             stats::DIRECT.add(1);
             apply::copy(result, target.part.mapped().wrapping_add(offset as usize), bytes);
         }
@@ -137,17 +170,12 @@ impl Window {
         rank: usize,
         disp: i64,
     ) -> Result<()> {
-        // SAFETY: `try_update` gives one element alone, and the caller vouches for `origin`.
+        // SAFETY: the caller's promises, passed on.
         unsafe {
-            if count == 1
-                && let Some(kernel) = KERNELS.get(element, op)
-                && self.try_update(rank, disp, element, |target| {
-                    kernel(target, origin, element.size())
-                })
-            {
+            if count == 1 && self.try_accumulate(origin, None, (element, op), rank, disp) {
                 return Ok(());
             }
-            self.atomic(Action::accumulate(op, element), origin, ptr::null_mut(), count, rank, disp)
+            self.general_accumulate(origin, count, (element, op), rank, disp)
         }
     }
 
@@ -164,17 +192,12 @@ impl Window {
         rank: usize,
         disp: i64,
     ) -> Result<()> {
-        // SAFETY: `try_update` gives one element alone, and the caller vouches for the buffers.
+        // SAFETY: the caller's promises, passed on.
         unsafe {
-            if count == 1
-                && let Some(kernel) = KERNELS.get(element, op)
-                && self.try_update(rank, disp, element, |target| {
-                    apply::fetch_and_op(kernel, target, origin, result, element.size())
-                })
-            {
+            if count == 1 && self.try_accumulate(origin, Some(result), (element, op), rank, disp) {
                 return Ok(());
             }
-            self.atomic(Action::get_accumulate(op, element), origin, result, count, rank, disp)
+            self.general_get_accumulate(origin, result, count, (element, op), rank, disp)
         }
     }
 
@@ -193,34 +216,61 @@ impl Window {
         // SAFETY: `try_update` gives one element alone, and the caller vouches for the buffers.
         unsafe {
             let swap = |target| apply::compare_and_swap(target, origin, compare, result, size);
-            if element.is_comparable() && self.try_update(rank, disp, element, swap) {
+            if element.is_comparable() && self.try_update(rank, disp, size, swap) {
                 return Ok(());
             }
-            let mut operands = [0; 2 * Element::MAX_SIZE];
-            apply::copy(operands.as_mut_ptr(), origin, size);
-            apply::copy(operands.as_mut_ptr().add(size), compare, size);
-            self.atomic(Action::compare_and_swap(element), operands.as_ptr(), result, 1, rank, disp)
+            self.general_compare_and_swap(origin, compare, result, element, rank, disp)
         }
     }
+}
 
-    #[inline(always)]
-    unsafe fn atomic(
+/// An operation on no elements does nothing, so any `op` suits it.
+#[inline(always)]
+fn unless_empty(op: Op, count: usize) -> Op {
+    if count == 0 { Op::NoOp } else { op }
+}
+
+/// The general path, once for each kind of operation so that the compiler can specialize it.
+/// Each function passes on the promises made to its public form.
+#[allow(clippy::undocumented_unsafe_blocks, reason = "stated once, above")]
+impl Window {
+    #[inline(never)]
+    unsafe fn general_put(
         &self,
-        action: Result<Action, Refusal>,
         origin: *const u8,
-        result: *mut u8,
-        count: usize,
+        bytes: usize,
         rank: usize,
         disp: i64,
     ) -> Result<()> {
-        let action = action?;
-        // SAFETY: the caller's promises, passed on. A length that saturates is out of any range.
+        unsafe { self.contiguous(Action::PUT, origin, ptr::null_mut(), bytes, rank, disp) }
+    }
+
+    #[inline(never)]
+    unsafe fn general_get(
+        &self,
+        result: *mut u8,
+        bytes: usize,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        unsafe { self.contiguous(Action::GET, ptr::null(), result, bytes, rank, disp) }
+    }
+
+    #[inline(never)]
+    unsafe fn general_accumulate(
+        &self,
+        origin: *const u8,
+        count: usize,
+        (element, op): (Element, Op),
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
         unsafe {
             self.contiguous(
-                action,
+                Action::accumulate(unless_empty(op, count), element)?,
                 origin,
-                result,
-                (count as u64).saturating_mul(action.unit()),
+                ptr::null_mut(),
+                count,
                 rank,
                 disp,
             )
@@ -228,42 +278,98 @@ impl Window {
     }
 
     #[inline(never)]
+    unsafe fn general_get_accumulate(
+        &self,
+        origin: *const u8,
+        result: *mut u8,
+        count: usize,
+        (element, op): (Element, Op),
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        unsafe {
+            self.contiguous(
+                Action::get_accumulate(unless_empty(op, count), element)?,
+                origin,
+                result,
+                count,
+                rank,
+                disp,
+            )
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn general_compare_and_swap(
+        &self,
+        origin: *const u8,
+        compare: *const u8,
+        result: *mut u8,
+        element: Element,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        let (action, size) = (Action::compare_and_swap(element)?, element.size());
+        let mut operands = [0; 2 * Element::MAX_SIZE];
+        unsafe {
+            apply::copy(operands.as_mut_ptr(), origin, size);
+            apply::copy(operands.as_mut_ptr().add(size), compare, size);
+            self.contiguous(action, operands.as_ptr(), result, 1, rank, disp)
+        }
+    }
+
+    #[inline(always)]
     unsafe fn contiguous(
         &self,
         action: Action,
         origin: *const u8,
         result: *mut u8,
-        bytes: u64,
+        count: usize,
         rank: usize,
         disp: i64,
     ) -> Result<()> {
-        let pieces = |start| std::iter::once(Piece::contiguous(start, bytes, origin, result));
-        // SAFETY: the caller's promises, passed on.
-        unsafe { self.operate(action, rank, disp, (bytes != 0).then_some((0, bytes)), pieces) }
+        // A length that saturates is out of any range.
+        let bytes = (count as u64).saturating_mul(action.unit());
+        let piece = Piece::contiguous(0, bytes, origin, result);
+        unsafe { self.operate(action, rank, disp, (bytes != 0).then_some((0, bytes)), piece) }
     }
+}
 
+#[allow(clippy::missing_safety_doc, reason = "as for the contiguous forms")]
+impl Window {
     /// The general path. `bounds` is the lowest byte, relative to the displacement, and the span
-    /// from there, unless the operation is empty. `pieces` places it at a displacement in bytes.
+    /// from there, unless the operation is empty. The pieces start at 0.
     #[inline(always)]
-    unsafe fn operate<P: Iterator<Item = Piece>>(
+    unsafe fn operate(
         &self,
         action: Action,
         rank: usize,
         disp: i64,
         bounds: Option<(i64, u64)>,
-        pieces: impl Fn(u64) -> P,
+        pieces: impl Walkable,
     ) -> Result<()> {
-        let Peer { access, part, shape, .. } = self.target(rank)?;
+        let Peer { access, unflushed, part, shape, .. } = self.target(rank)?;
         self.group.check()?;
         self.epochs.operate(action.kind, rank, access)?;
         let Some((low, span)) = bounds else { return Ok(()) };
+        // A dynamic window may have mapped regions too.
+        unflushed.note(
+            action.kind != Action::GET.kind
+                && (!part.is_ringed() || self.flavor == Flavor::Dynamic),
+        );
         // SAFETY: the pieces are whole elements inside the part, or are checked against its regions.
         // The caller vouches for the buffers.
         let outcome = unsafe {
             if self.flavor == Flavor::Dynamic {
-                part.operate_on_regions(action, || pieces(disp as u64))
+                let lowest = (disp as u64).wrapping_add_signed(low);
+                part.operate_on_regions(
+                    action,
+                    disp as u64,
+                    lowest..lowest.wrapping_add(span),
+                    pieces,
+                )
             } else {
-                part.operate(action, pieces(shape.locate(action.kind, rank, disp, low, span)?))
+                part.operate(action, shape.locate(action.kind, rank, disp, low, span)?, &pieces)
             }
         };
         outcome.map_err(|error| self.group.explain(error))
@@ -284,9 +390,7 @@ impl Window {
         let footprint = transfer.footprint();
         let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
         // SAFETY: the caller's promises, passed on.
-        unsafe {
-            self.operate(transfer.action(), rank, disp, bounds, |start| transfer.pieces_from(start))
-        }
+        unsafe { self.operate(transfer.action(), rank, disp, bounds, &transfer) }
     }
 
     /// [`put`](Self::put) with layouts.

@@ -6,6 +6,7 @@ use std::sync::atomic::fence;
 use farside_core::Error as Refusal;
 use farside_shm::PartLock;
 
+use super::window::Peer;
 use super::{Assertions, LockKind, Result, Window};
 
 impl Window {
@@ -80,10 +81,10 @@ impl Window {
     }
 
     #[inline(always)]
-    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<()> {
+    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<&Peer> {
         let target = self.target(rank)?;
         self.epochs.check_passive(call, rank, &target.access)?;
-        self.complete_at(target, remotely)
+        self.complete_at(target, remotely).map(|()| target)
     }
 
     #[inline(always)]
@@ -95,9 +96,7 @@ impl Window {
     /// Completes the operations on `rank` there.
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        self.flush_one("flush", rank, true)?;
-        // Stores to mapped memory are visible to everyone before any later load of this thread.
-        fence(SeqCst);
+        self.flush_one("flush", rank, true)?.unflushed.flush();
         Ok(())
     }
 
@@ -105,7 +104,7 @@ impl Window {
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
         self.flush_each("flush-all", true)?;
-        // As in `flush`.
+        // Stores to mapped memory are visible to everyone before any later load of this thread.
         fence(SeqCst);
         Ok(())
     }
@@ -113,7 +112,7 @@ impl Window {
     /// Completes the operations on `rank` here: their results are in place.
     #[inline(always)]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        self.flush_one("flush-local", rank, false)
+        self.flush_one("flush-local", rank, false).map(drop)
     }
 
     /// Completes all operations here.

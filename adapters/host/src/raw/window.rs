@@ -12,12 +12,14 @@ use farside_shm::pool::{Block, Place};
 use farside_shm::{Exposure, Group, PartLock};
 
 use super::memory::Backing;
+use super::unflushed::Unflushed;
 use super::{Error, Flavor, Hints, Result, agree};
 
 /// One rank of a window, as this rank sees it.
 #[repr(C, align(64))]
 pub(super) struct Peer {
     pub(super) access: Access,
+    pub(super) unflushed: Unflushed,
     /// The part's shape if it is mapped here, and otherwise empty, so that the range check also
     /// chooses the route.
     pub(super) direct: Shape,

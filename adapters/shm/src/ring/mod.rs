@@ -7,6 +7,7 @@
 
 mod inbound;
 mod outbound;
+mod prefetch;
 mod progress;
 mod serve;
 

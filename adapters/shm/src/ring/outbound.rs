@@ -14,7 +14,9 @@ use farside_core::window::Handle;
 use farside_core::wire::{Refused, Writer};
 
 use super::serve::{Server, read_failure};
-use super::{Contents, INLINE, Lane, MAX_LANES, Order, Registry, SLOTS, Slot, State};
+use super::{
+    BODY, Contents, INLINE, Lane, MAX_LANES, Order, Registry, SLOTS, Slot, State, prefetch,
+};
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
 use crate::latch::{Held, Latch};
@@ -27,7 +29,12 @@ use crate::{Error, Peer, Result};
 const PATIENCE: Duration = Duration::from_micros(8);
 /// And for one that did not: long enough to notice that it listens again.
 const SHORT_PATIENCE: Duration = Duration::from_nanos(1000);
-/// From this length a block is copied once by the kernel, rather than twice through the ring.
+/// What the kernel takes for each separate block of a cross-memory call.
+const BLOCK_COST: Duration = Duration::from_nanos(150);
+/// Roughly what it takes to get a target that sleeps, or waits for a core, to serve.
+const WAKE_COST: Duration = Duration::from_micros(20);
+/// From this length a block is copied once by the kernel, rather than twice through the ring. If
+/// the target is not listening, so is any block longer than a batch.
 const LONG_COPY: u64 = 128 << 10;
 /// The fetches that can await their replies.
 const FETCHES: usize = 1024;
@@ -38,7 +45,7 @@ static UNSENT: AtomicBool = AtomicBool::new(false);
 
 /// This process's lane to one target, shared by all their windows.
 pub(crate) struct Outbound {
-    /// Guards `end`.
+    /// Guards `end`, where several threads may call.
     latch: Latch,
     /// Whether `end` has anything to send, collect or report.
     busy: AtomicBool,
@@ -46,7 +53,7 @@ pub(crate) struct Outbound {
     end: UnsafeCell<End>,
 }
 
-// SAFETY: `end` is reached only under `latch`.
+// SAFETY: `end` is reached only under `latch`, or by the one thread that calls.
 unsafe impl Sync for Outbound {}
 
 struct End {
@@ -63,6 +70,8 @@ struct End {
     reply_room: u64,
     /// The length of each posted batch's requests.
     lengths: [usize; SLOTS],
+    /// The blocks in each batch, which decide what standing in for the target would cost.
+    blocks: [u32; SLOTS],
     /// Whether the target served the last batch that was waited for.
     listening: bool,
     gather: RefCell<Gather>,
@@ -77,7 +86,7 @@ pub(crate) struct Sender<'a> {
     end: &'a mut End,
     /// Whether any request of the operation has been sent.
     begun: bool,
-    _held: Held<'a>,
+    _held: Option<Held<'a>>,
 }
 
 impl Outbound {
@@ -111,6 +120,7 @@ impl Outbound {
             filled: 0,
             reply_room: 0,
             lengths: [0; SLOTS],
+            blocks: [0; SLOTS],
             listening: true,
             gather: RefCell::default(),
             refusals: Vec::new(),
@@ -122,37 +132,53 @@ impl Outbound {
     }
 
     #[inline(always)]
-    fn enter<'a>(&'a self, held: Held<'a>) -> Sender<'a> {
-        // SAFETY: `held` is this lane's latch, and the sender keeps it.
+    fn lock(&self, threads: bool) -> Result<Sender<'_>> {
+        Ok(self.enter(if threads { Some(self.latch.lock(self.pid)?) } else { None }))
+    }
+
+    #[inline(always)]
+    fn enter<'a>(&'a self, held: Option<Held<'a>>) -> Sender<'a> {
+        // SAFETY: `held` is this lane's latch, or there are no other threads. Nothing that a sender
+        // does leads back here.
         Sender { end: unsafe { &mut *self.end.get() }, begun: false, _held: held }
     }
 
-    /// Begins an operation.
+    /// Begins an operation, in a process that has calling `threads` or not.
     #[inline(always)]
-    pub(crate) fn sender(&self) -> Result<Sender<'_>> {
-        let sender = self.enter(self.latch.lock(self.pid)?);
+    pub(crate) fn sender(&self, threads: bool) -> Result<Sender<'_>> {
+        let sender = self.lock(threads)?;
         // Relaxed: whoever must complete the operation is ordered after it by the program.
         self.busy.store(true, Relaxed);
-        sender.end.broken.clone().map_or(Ok(sender), Err)
+        UNSENT.store(true, Relaxed);
+        match &sender.end.broken {
+            None => Ok(sender),
+            Some(error) => Err(error.clone()),
+        }
     }
 
     /// Posts the batch being filled, unless another thread is at work on the lane.
     pub(crate) fn dispatch(&self) {
         if let Some(held) = self.busy.load(Relaxed).then(|| self.latch.try_lock(self.pid)).flatten()
         {
-            self.enter(held).end.post();
+            self.enter(Some(held)).end.post();
         }
     }
 
     /// Completes the lane's operations, or if not `remotely` its fetches, and reports a refusal on
     /// `window`, whose target is `rank`.
     #[inline(never)]
-    pub(crate) fn complete(&self, window: Handle, rank: usize, remotely: bool) -> Result<()> {
+    pub(crate) fn complete(
+        &self,
+        window: Handle,
+        rank: usize,
+        remotely: bool,
+        threads: bool,
+    ) -> Result<()> {
         // Pairs with the store below: another thread's collecting of this one's results is visible.
         if !self.busy.load(Acquire) {
             return Ok(());
         }
-        let sender = self.enter(self.latch.lock(self.pid)?);
+        let sender = self.lock(threads)?;
         let end = &mut *sender.end;
         if remotely || end.engine.fetching() != 0 {
             end.drain()?;
@@ -193,36 +219,20 @@ impl Sender<'_> {
         action: Action,
         piece: &Piece,
     ) -> Result<()> {
-        let end = &mut *self.end;
-        if piece.len >= LONG_COPY && !action.kind.is_atomic() && end.target.cross_memory().is_ok() {
-            stats::CROSS_MEMORY.add((!std::mem::replace(&mut self.begun, true)).into());
-            // SAFETY: the caller's promise, passed on.
-            return unsafe { end.copy_blocks(window, rank, action.kind, piece) };
-        }
-        stats::RING.add((!self.begun).into());
-        UNSENT.store(true, Relaxed);
-        let mut cutter = piece.cut(action.unit());
-        while cutter.next_byte().is_some() {
-            if end.posted == SLOTS {
-                end.collect()?;
-            }
-            // SAFETY: a slot that is not posted is the origin's.
-            let body = unsafe { &mut *end.slot(end.posted).body.get() };
-            let mut batch =
-                Batch { requests: Writer::new(body, end.filled), reply_room: end.reply_room };
-            // SAFETY: the caller's promise, passed on.
-            if unsafe {
-                end.engine.send(&mut batch, window, action, &mut cutter, !self.begun, &Recorder)
-            } {
-                (end.filled, end.reply_room) = (batch.requests.written(), batch.reply_room);
-                self.begun = true;
-            } else if end.filled != 0 {
-                end.post();
+        let first = !self.begun;
+        // SAFETY: the caller's promise, passed on.
+        unsafe {
+            if self.end.add(
+                #[inline(always)]
+                |engine, batch| engine.send_block(batch, window, action, piece, first, &Recorder),
+            ) {
+                stats::RING.add(first.into());
+                self.end.count_blocks(1);
             } else {
-                // Even an empty batch takes nothing more until some fetches have been answered.
-                end.collect()?;
+                self.end.send_in_parts(window, rank, action, *piece, first)?;
             }
         }
+        self.begun = true;
         Ok(())
     }
 }
@@ -232,6 +242,62 @@ impl End {
     #[inline(always)]
     fn slot(&self, index: usize) -> &'static Slot {
         &self.lane.slots[(self.oldest_slot + index) % SLOTS]
+    }
+
+    /// Lets `request` add to the batch being filled, if a slot is free, and says whether it did.
+    #[inline(always)]
+    fn add(&mut self, request: impl FnOnce(&mut Origin<FETCHES>, &mut Batch<'_>) -> bool) -> bool {
+        if self.posted == SLOTS {
+            return false;
+        }
+        // SAFETY: a slot that is not posted is the origin's.
+        let body = unsafe { &mut *self.slot(self.posted).body.get() };
+        let mut batch =
+            Batch { requests: Writer::new(body, self.filled), reply_room: self.reply_room };
+        let added = request(&mut self.engine, &mut batch);
+        (self.filled, self.reply_room) = (batch.requests.written(), batch.reply_room);
+        added
+    }
+
+    #[inline(always)]
+    fn count_blocks(&mut self, blocks: u64) {
+        self.blocks[(self.oldest_slot + self.posted) % SLOTS] += blocks as u32;
+    }
+
+    /// The rest of [`Sender::send`], for a piece that the batch cannot take whole.
+    #[inline(never)]
+    unsafe fn send_in_parts(
+        &mut self,
+        window: Handle,
+        rank: usize,
+        action: Action,
+        piece: Piece,
+        mut first: bool,
+    ) -> Result<()> {
+        let long = if self.listening { LONG_COPY } else { BODY as u64 };
+        if piece.len >= long && !action.kind.is_atomic() && self.target.cross_memory().is_ok() {
+            stats::CROSS_MEMORY.add(first.into());
+            // SAFETY: the promise made to `send`.
+            return unsafe { self.copy_blocks(window, rank, action.kind, &piece) };
+        }
+        stats::RING.add(first.into());
+        let mut cutter = piece.cut(action.unit());
+        while cutter.next_byte().is_some() {
+            let blocks = cutter.blocks_left();
+            // SAFETY: the promise made to `send`.
+            if self.add(|engine, batch| unsafe {
+                engine.send(batch, window, action, &mut cutter, first, &Recorder)
+            }) {
+                first = false;
+                self.count_blocks(blocks - cutter.blocks_left());
+            } else if self.filled != 0 {
+                self.post();
+            } else {
+                // Every slot is posted, or some fetches must be answered first.
+                self.collect()?;
+            }
+        }
+        Ok(())
     }
 
     /// Posts the batch being filled, if it has anything.
@@ -278,7 +344,13 @@ impl End {
             let replies = match state.contents() {
                 Contents::Inline => &inline[..state.len()],
                 Contents::Failed => return Err(read_failure(&body[..state.len()])),
-                _ => &body[requests..][..state.len()],
+                _ => {
+                    let replies = &body[requests..][..state.len()];
+                    prefetch::shared(replies);
+                    // The next batch in this slot is likely to be as long.
+                    prefetch::exclusive(&body[..requests]);
+                    replies
+                }
             };
             let refusals = &mut self.refusals;
             self.engine.receive(replies, &Recorder, |window, notice| {
@@ -296,6 +368,7 @@ impl End {
 
     #[inline(always)]
     fn advance(&mut self) {
+        self.blocks[self.oldest_slot % SLOTS] = 0;
         self.oldest = self.oldest.wrapping_add(1);
         self.posted -= 1;
         if self.posted + self.filled != 0 {
@@ -342,20 +415,24 @@ impl End {
     fn insist(&mut self, slot: &Slot, goal: State) -> Result<State> {
         let (lane, target) = (self.lane, self.target);
         let (claim, may_stand_in) = (&lane.turn.0.claim, target.cross_memory().is_ok());
+        // A batch of many small blocks is worth a longer wait, in proportion.
+        let cost = BLOCK_COST * self.blocks[self.oldest_slot % SLOTS];
+        let deadline =
+            (cost > WAKE_COST).then(|| Instant::now() + cost / if self.listening { 1 } else { 8 });
         // The waker's half of the bells' handshake.
         fence(SeqCst);
         if !may_stand_in {
             stats::PROGRESS_WAKES.add(1);
             target.page.progress_bell.0.ring();
-        } else if !wait::is_crowded() {
+        } else if deadline.is_some() || !wait::is_crowded() {
             // A target asleep inside farside has nothing better to do than serve what follows.
             target.page.bell.0.ring();
         }
 
         let mut stood_in = !may_stand_in;
         let served = || {
-            if let Some(held) =
-                (may_stand_in && claim.is_free()).then(|| claim.try_lock(self.pid)).flatten()
+            let due = may_stand_in && deadline.is_none_or(|deadline| Instant::now() >= deadline);
+            if let Some(held) = (due && claim.is_free()).then(|| claim.try_lock(self.pid)).flatten()
                 && !slot.state().is_at(goal)
             {
                 stood_in |= lane.serve(&held, target, Server::Origin(&self.gather));

@@ -12,11 +12,11 @@ use farside_core::window::Handle;
 use farside_core::wire::Writer;
 use farside_core::{Error as Refusal, ErrorClass};
 
-use super::{Contents, INLINE, Lane, Order, Slot, State};
+use super::{Contents, INLINE, Lane, Order, Slot, State, prefetch};
+use crate::atomicity::Grip;
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
 use crate::latch::Held;
-use crate::part::apply_mapped;
 use crate::stats::Recorder;
 use crate::{Error, Peer, Result};
 
@@ -30,10 +30,11 @@ pub(super) enum Server<'a> {
 }
 
 /// The target's windows, and how the server reaches them.
-#[derive(Clone, Copy)]
 struct Reach<'a> {
     target: &'a Peer,
     server: Server<'a>,
+    /// For a target's own accumulates.
+    grip: Grip<'a>,
 }
 
 impl Lane {
@@ -41,7 +42,10 @@ impl Lane {
     #[inline(always)]
     pub(super) fn serve(&self, _claim: &Held<'_>, target: &Peer, server: Server<'_>) -> bool {
         let Some((batch, index, state)) = self.next() else { return false };
-        let (slot, reach) = (&self.slots[index], Reach { target, server });
+        let (slot, reach) = (
+            &self.slots[index],
+            Reach { target, server, grip: target.page.stripes.grip(target.pid()) },
+        );
         // SAFETY: the state and the claim give this thread the slot.
         let (contents, len) = unsafe {
             match state.contents() {
@@ -72,7 +76,9 @@ impl Reach<'_> {
             (&mut line[..len], &mut reply_line[..])
         } else {
             // SAFETY: as above.
-            unsafe { (*slot.body.get()).split_at_mut(len) }
+            let (requests, replies) = unsafe { (*slot.body.get()).split_at_mut(len) };
+            prefetch::shared(requests);
+            (requests, replies)
         };
         let mut replies = Writer::new(replies, 0);
         // Origins on this machine take locks and check ranges themselves, so no state outlasts a batch.
@@ -123,24 +129,24 @@ pub(super) fn read_failure(bytes: &[u8]) -> Error {
     Error::new(*class, String::from_utf8_lossy(message))
 }
 
-struct Window<'a>(Reach<'a>, &'a Entry);
+struct Window<'a, 'r>(&'a Reach<'r>, &'a Entry);
 
-impl Windows for Reach<'_> {
+impl<'r> Windows for Reach<'r> {
     type Error = Error;
     type Window<'a>
-        = Window<'a>
+        = Window<'a, 'r>
     where
         Self: 'a;
 
     const KERNELS: &'static Kernels = crate::KERNELS;
 
     #[inline(always)]
-    fn window(&self, handle: Handle) -> Option<Window<'_>> {
-        Entry::find(self.target, handle).map(|entry| Window(*self, entry))
+    fn window(&self, handle: Handle) -> Option<Window<'_, 'r>> {
+        Entry::find(self.target, handle).map(|entry| Window(self, entry))
     }
 }
 
-impl Exposed for Window<'_> {
+impl Exposed for Window<'_, '_> {
     type Error = Error;
 
     #[inline(always)]
@@ -155,14 +161,12 @@ impl Exposed for Window<'_> {
 
     #[inline(always)]
     unsafe fn apply(&self, action: Action, kernel: Kernel, piece: &Piece) -> Result<()> {
-        let (Reach { target, server }, piece) = (self.0, piece.shifted(self.1.address()));
+        let (Reach { target, server, grip }, piece) = (self.0, piece.shifted(self.1.address()));
         // SAFETY: the engine has checked the piece, and the target takes no memory out of a window
         // without first waiting for the claim that this server holds.
         unsafe {
             match server {
-                Server::Target(_) => {
-                    apply_mapped(&target.page.stripes, target.pid(), action, kernel, &piece, 0)
-                }
+                Server::Target(_) => grip.apply(action, kernel, &piece, 0),
                 Server::Origin(gather) => gather.borrow_mut().apply(target, action, kernel, &piece),
             }
         }

@@ -1,0 +1,231 @@
+//! Walks an operation's layouts together, which yields its pieces.
+
+use super::{Blocks, Piece, Side, Transfer};
+use crate::layout::{Cursor, Run};
+
+/// An operation that can be gone through piece by piece, any number of times.
+pub trait Walkable {
+    /// Calls `visit` on each piece, with the target's blocks moved by `distance`, until it fails.
+    fn try_each<E>(
+        &self,
+        distance: u64,
+        visit: impl FnMut(&Piece) -> Result<(), E>,
+    ) -> Result<(), E>;
+}
+
+impl Walkable for Piece {
+    #[inline(always)]
+    fn try_each<E>(
+        &self,
+        distance: u64,
+        mut visit: impl FnMut(&Piece) -> Result<(), E>,
+    ) -> Result<(), E> {
+        visit(&self.shifted(distance))
+    }
+}
+
+impl Walkable for &Transfer<'_> {
+    #[inline(always)]
+    fn try_each<E>(
+        &self,
+        distance: u64,
+        mut visit: impl FnMut(&Piece) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let target = Side { start: self.target.start.wrapping_add(distance), ..self.target };
+        let sides = [Some(&target), self.origin.as_ref(), self.result.as_ref()];
+        let Some((leader, [target, origin, result])) = self.followers(sides) else {
+            return zip(self.bytes, sides, &mut visit);
+        };
+        let (mut runs, mut done) = (leader.layout.cursor(leader.count), 0);
+        for run in &mut runs {
+            let [target, origin, result] =
+                [target.at(&run, done), origin.at(&run, done), result.at(&run, done)];
+            visit(&Piece { len: run.len, count: run.count, target, origin, result })?;
+            done += run.len * run.count;
+        }
+        Ok(())
+    }
+}
+
+/// A side that can keep in step with another's runs without being walked itself.
+#[derive(Clone, Copy)]
+struct Follower {
+    start: u64,
+    /// Whether it is one block. Otherwise it has the leader's layout.
+    packed: bool,
+}
+
+impl Follower {
+    /// Its blocks for the leader's `run`, which comes after `done` bytes.
+    #[inline(always)]
+    fn at(self, run: &Run, done: u64) -> Blocks {
+        let (offset, stride) =
+            if self.packed { (done, run.len as i64) } else { (run.offset as u64, run.stride) };
+        Blocks { start: self.start.wrapping_add(offset), stride }
+    }
+}
+
+impl<'a> Transfer<'a> {
+    /// In the usual case that the sides have one layout between them, or are contiguous: a side
+    /// that has that layout, and how each follows it.
+    #[inline(always)]
+    fn followers<'s>(
+        &self,
+        sides: [Option<&'s Side<'a>>; 3],
+    ) -> Option<(&'s Side<'a>, [Follower; 3])> {
+        let mut leader: Option<&Side> = None;
+        let mut followers = [Follower { start: 0, packed: true }; 3];
+        for (side, follower) in sides.into_iter().zip(&mut followers) {
+            let Some(side) = side else { continue };
+            *follower = match side.layout.single_run(side.count) {
+                Some(Run { offset, count: 1, .. }) => {
+                    Follower { start: side.start.wrapping_add_signed(offset), packed: true }
+                }
+                _ if leader.is_some_and(|other| {
+                    other.count != side.count || !other.layout.is(&side.layout)
+                }) =>
+                {
+                    return None;
+                }
+                _ => {
+                    leader = Some(side);
+                    Follower { start: side.start, packed: false }
+                }
+            };
+        }
+        // A leader with room to spare would walk too far.
+        let leader = leader.or(sides[0])?;
+        (leader.layout.footprint().size * leader.count == self.bytes).then_some((leader, followers))
+    }
+
+    /// The operation as pieces, in the layouts' order, for a caller that must pause between them.
+    pub fn pieces(&self) -> Pieces<'a> {
+        let mut pieces = Pieces::new(self.bytes);
+        pieces.begin([Some(&self.target), self.origin.as_ref(), self.result.as_ref()]);
+        pieces
+    }
+}
+
+/// Walks the target, origin and result, whatever their layouts.
+#[inline(never)]
+fn zip<E>(
+    bytes: u64,
+    sides: [Option<&Side<'_>>; 3],
+    visit: &mut impl FnMut(&Piece) -> Result<(), E>,
+) -> Result<(), E> {
+    // Made in two steps so that it is never moved: its cursors' stacks take kilobytes.
+    let mut pieces = Pieces::new(bytes);
+    pieces.begin(sides);
+    pieces.try_for_each(|piece| visit(&piece))
+}
+
+/// One side's place in its layout.
+#[derive(Clone, Debug)]
+struct Walk<'a> {
+    cursor: Cursor<'a>,
+    start: u64,
+    run: Run,
+    /// The bytes already taken from the run's first block.
+    taken: u64,
+}
+
+impl<'a> Walk<'a> {
+    /// A side that the operation lacks: one endless block, which never limits a piece.
+    #[inline(always)]
+    fn absent() -> Self {
+        let run = Run { offset: 0, len: u64::MAX, count: 1, stride: 0 };
+        Self { cursor: Cursor::empty(), start: 0, run, taken: 0 }
+    }
+
+    /// The contiguous bytes that come next.
+    #[inline(always)]
+    fn block(&mut self) -> Option<u64> {
+        if self.run.count == 0 {
+            self.run = self.cursor.next()?;
+        }
+        Some(self.run.len - self.taken)
+    }
+
+    /// How many of `wanted` blocks of `len` bytes come next at an even stride.
+    #[inline(always)]
+    fn limit(&self, len: u64, wanted: u64) -> u64 {
+        let block = self.run.len - self.taken;
+        if len == self.run.len {
+            wanted.min(self.run.count)
+        } else if wanted.saturating_mul(len) <= block {
+            wanted
+        } else {
+            block / len
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: u64, count: u64) -> Blocks {
+        let start = self.start.wrapping_add_signed(self.run.offset).wrapping_add(self.taken);
+        let (stride, whole_blocks) = if len == self.run.len {
+            (self.run.stride, count)
+        } else {
+            self.taken += len * count;
+            let finished = self.taken == self.run.len;
+            self.taken = if finished { 0 } else { self.taken };
+            (len as i64, u64::from(finished))
+        };
+        self.run.count -= whole_blocks;
+        let step = self.run.stride.wrapping_mul(whole_blocks as i64);
+        self.run.offset = self.run.offset.wrapping_add(step);
+        Blocks { start, stride }
+    }
+}
+
+/// The pieces of a [`Transfer`].
+#[derive(Clone, Debug)]
+pub struct Pieces<'a> {
+    left: u64,
+    target: Walk<'a>,
+    origin: Walk<'a>,
+    result: Walk<'a>,
+}
+
+impl<'a> Pieces<'a> {
+    #[inline(always)]
+    fn new(bytes: u64) -> Self {
+        Self { left: bytes, target: Walk::absent(), origin: Walk::absent(), result: Walk::absent() }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, sides: [Option<&Side<'a>>; 3]) {
+        for (walk, side) in
+            [&mut self.target, &mut self.origin, &mut self.result].into_iter().zip(sides)
+        {
+            if let Some(side) = side {
+                walk.cursor.restart(&side.layout, side.count);
+                (walk.start, walk.run) = (side.start, Run::default());
+            }
+        }
+    }
+}
+
+impl Iterator for Pieces<'_> {
+    type Item = Piece;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Piece> {
+        if self.left == 0 {
+            return None;
+        }
+        let Self { target, origin, result, .. } = self;
+        let len = target.block()?.min(origin.block()?).min(result.block()?);
+        // Starting from a side that has blocks of this length spares the others a division.
+        let most = |walk: &Walk| if len == walk.run.len { walk.run.count } else { u64::MAX };
+        let count = most(target).min(most(origin)).min(most(result));
+        let count = result.limit(len, origin.limit(len, target.limit(len, count)));
+        self.left -= len * count;
+        Some(Piece {
+            len,
+            count,
+            target: target.take(len, count),
+            origin: origin.take(len, count),
+            result: result.take(len, count),
+        })
+    }
+}
