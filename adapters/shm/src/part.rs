@@ -99,14 +99,15 @@ impl Part {
         self.hardware_atomics = true;
     }
 
-    /// Runs `update` as the only party at the element that begins at `offset`, if that needs no
-    /// waiting. Otherwise the operation must go through [`operate`](Self::operate).
+    /// A guard that keeps every other party from the element that begins at `offset`, if that needs
+    /// no waiting. Otherwise the operation must go through [`operate`](Self::operate).
     #[inline(always)]
-    pub fn try_exclusively(&self, offset: u64, update: impl FnOnce()) -> bool {
+    pub fn try_exclusively(&self, offset: u64) -> Option<impl Sized + use<>> {
         if self.hardware_atomics {
-            return false;
+            None
+        } else {
+            self.stripes.at(self.base + offset).try_lock(self.pid)
         }
-        self.stripes.at(self.base + offset).try_lock(self.pid).map(|_held| update()).is_some()
     }
 
     /// Issues one operation on a window that is not dynamic. Its operands are free on return; its

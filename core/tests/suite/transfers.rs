@@ -1,7 +1,9 @@
 //! A transfer's sides are checked against each other, and its pieces pair their bytes in order.
 
+use std::convert::Infallible;
+
 use farside_core::layout::{Layout, View};
-use farside_core::transfer::{Action, Blocks, Piece, Side, Transfer};
+use farside_core::transfer::{Action, Blocks, Piece, Side, Transfer, Walkable};
 use farside_core::{Element, ErrorClass, Op};
 use fastrand::Rng;
 
@@ -43,7 +45,11 @@ fn pieces_pair_the_bytes_of_three_layouts_in_order() {
         // Whichever side is only a destination may have room to spare.
         let (elements, spare) = (rng.u64(..=36), rng.u64(..3));
         let sizes = [elements, elements + spare, elements + if fetches { 0 } else { spare }];
-        let [origin, result, target] = sizes.map(|size| Copies::random(rng, element, size));
+        let layouts = sizes.map(|size| Copies::random(rng, element, size));
+        // Sides often have one layout between them, which is walked in another way.
+        let shared = rng.bool();
+        let [origin, result, target] = [0, 1, 2]
+            .map(|side| &layouts[if shared && sizes[side] == elements { 0 } else { side }]);
         let (from, into) = (Some(origin.side(1 << 40)), fetches.then(|| result.side(1 << 50)));
         let transfer = Transfer::new(op, from, into, target.side(0)).unwrap();
 
@@ -54,18 +60,22 @@ fn pieces_pair_the_bytes_of_three_layouts_in_order() {
                 .map(|&at| start.wrapping_add_signed(at))
                 .collect()
         };
-        let pieces: Vec<_> = transfer.pieces().collect();
         assert_eq!(transfer.bytes(), bytes);
-        assert_whole_elements(&pieces, element.size() as u64);
-        assert_eq!(visited(&pieces, |piece| piece.target), listed(&target, 0));
-        if sends {
-            assert_eq!(visited(&pieces, |piece| piece.origin), listed(&origin, 1 << 40));
+        let mut walked = Vec::new();
+        let Ok(()) = (&transfer).try_each(77, |piece| {
+            walked.push(*piece);
+            Ok::<_, Infallible>(())
+        });
+        for (pieces, start) in [(transfer.pieces().collect(), 0), (walked, 77)] {
+            assert_whole_elements(&pieces, element.size() as u64);
+            assert_eq!(visited(&pieces, |piece| piece.target), listed(target, start));
+            if sends {
+                assert_eq!(visited(&pieces, |piece| piece.origin), listed(origin, 1 << 40));
+            }
+            if fetches {
+                assert_eq!(visited(&pieces, |piece| piece.result), listed(result, 1 << 50));
+            }
         }
-        if fetches {
-            assert_eq!(visited(&pieces, |piece| piece.result), listed(&result, 1 << 50));
-        }
-        let moved: Vec<_> = transfer.pieces_from(77).collect();
-        assert_eq!(visited(&moved, |piece| piece.target), listed(&target, 77));
     });
 }
 

@@ -68,27 +68,15 @@ impl Window {
         Some((target, target.direct.offset(disp, 0, len as u64)?))
     }
 
-    /// Runs `update` on one mapped element, atomically, if nothing stands in the way.
+    /// One mapped element, for this thread alone while the guard lives, if nothing stands in the way.
     #[inline(always)]
-    fn try_update(
-        &self,
-        rank: usize,
-        disp: i64,
-        size: usize,
-        update: impl FnOnce(*mut u8),
-    ) -> bool {
-        let Some((Peer { part, unflushed, .. }, offset)) = self.mapped(rank, disp, size) else {
-            return false;
-        };
+    fn try_element(&self, rank: usize, disp: i64, size: usize) -> Option<(*mut u8, impl Sized)> {
+        let (Peer { part, unflushed, .. }, offset) = self.mapped(rank, disp, size)?;
         let element = part.mapped().wrapping_add(offset as usize);
         unflushed.note(true);
-        let updated = part.try_exclusively(
-            offset,
-            #[inline(always)]
-            || update(element),
-        );
-        stats::DIRECT.add(updated.into());
-        updated
+        let guard = part.try_exclusively(offset)?;
+        stats::DIRECT.add(1);
+        Some((element, guard))
     }
 
     /// Accumulates one mapped element, and fetches it if there is a `result`, if nothing stands in
@@ -105,21 +93,30 @@ impl Window {
         macro_rules! attempt {
             ($element:expr, $op:expr) => {{
                 let Some(kernel) = KERNELS.get($element, $op) else { return false };
+                let size = $element.size();
+                let Some((target, _guard)) = self.try_element(rank, disp, size) else { return false };
                 // SAFETY: the element is this thread's alone, and the caller vouches for the buffers.
-                self.try_update(rank, disp, $element.size(), #[inline(always)] |target| unsafe {
+                unsafe {
                     match result {
-                        Some(result) => apply::fetch_and_op(kernel, target, origin, result, $element.size()),
-                        None => kernel(target, origin, $element.size()),
+                        Some(result) => apply::fetch_and_op(kernel, target, origin, result, size),
+                        None => kernel(target, origin, size),
                     }
-                })
+                }
+                true
             }};
         }
         // With constants the compiler inlines the kernel. Sums wrap, so a sign makes no difference.
-        match (element, op) {
-            (Element::I64 | Element::U64, Op::Sum) => attempt!(Element::U64, Op::Sum),
-            (Element::I32 | Element::U32, Op::Sum) => attempt!(Element::U32, Op::Sum),
-            (Element::F64, Op::Sum) => attempt!(Element::F64, Op::Sum),
-            _ => attempt!(element, op),
+        let sums = |a: Element, b: Element| {
+            op == Op::Sum && (1u64 << a as u8 | 1 << b as u8) >> element as u8 & 1 == 1
+        };
+        if sums(Element::I64, Element::U64) {
+            attempt!(Element::U64, Op::Sum)
+        } else if sums(Element::I32, Element::U32) {
+            attempt!(Element::U32, Op::Sum)
+        } else if sums(Element::F64, Element::F64) {
+            attempt!(Element::F64, Op::Sum)
+        } else {
+            attempt!(element, op)
         }
     }
 
@@ -213,10 +210,12 @@ impl Window {
         disp: i64,
     ) -> Result<()> {
         let size = element.size();
-        // SAFETY: `try_update` gives one element alone, and the caller vouches for the buffers.
+        // SAFETY: `try_element` gives one element alone, and the caller vouches for the buffers.
         unsafe {
-            let swap = |target| apply::compare_and_swap(target, origin, compare, result, size);
-            if element.is_comparable() && self.try_update(rank, disp, size, swap) {
+            if element.is_comparable()
+                && let Some((target, _guard)) = self.try_element(rank, disp, size)
+            {
+                apply::compare_and_swap(target, origin, compare, result, size);
                 return Ok(());
             }
             self.general_compare_and_swap(origin, compare, result, element, rank, disp)
