@@ -1,11 +1,12 @@
 //! The wire format: what an origin engine and a target engine say to each other.
 //!
 //! Each direction is a stream of records. Integers are little-endian, and data is padded to a
-//! multiple of eight bytes. Every request is self-contained, so a target buffers nothing.
+//! multiple of eight bytes. Every request carries its own piece of the layout, so a target
+//! buffers nothing.
 //!
 //! | Request | Bytes |
 //! |---|---|
-//! | [`Request`] | 24 |
+//! | [`Request`], or [`Again`] | 24, or 8 |
 //! | the stride, if `count` is above 1 | 8 |
 //! | the operands, if the verb carries data | `len * count * operands` |
 //!
@@ -45,6 +46,8 @@ pub enum Verb {
     Unlock,
     /// Answered by [`Answer::Flushed`] once everything before it is applied.
     Flush,
+    /// Begins an [`Again`], and never a [`Request`].
+    Again,
 }
 
 /// The start of every request.
@@ -79,6 +82,26 @@ impl Request {
     #[inline(always)]
     pub const fn count(&self) -> u64 {
         self.blocks.get() >> 48
+    }
+}
+
+/// Short for the last [`Verb::Operate`] request, which had one block and fetched nothing, at
+/// another offset. Programs issue long runs of operations that differ in nothing else.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(transparent)]
+pub struct Again(U64);
+
+impl Again {
+    /// The record for `offset`, unless that needs more than the 56 bits after the verb.
+    #[inline(always)]
+    pub fn new(offset: u64) -> Option<Self> {
+        (offset >> 56 == 0).then(|| Self(U64::new(offset << 8 | Verb::Again as u64)))
+    }
+
+    /// The offset, unless these bytes begin some other record.
+    #[inline(always)]
+    pub fn offset(self) -> Option<u64> {
+        (self.0.get() as u8 == Verb::Again as u8).then(|| self.0.get() >> 8)
     }
 }
 

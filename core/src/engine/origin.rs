@@ -4,7 +4,7 @@ use crate::lock::LockKind;
 use crate::observe::{Event, Observer};
 use crate::transfer::{Action, Blocks, Cutter, Kind, Piece};
 use crate::window::Handle;
-use crate::wire::{self, Answer, Refusal, Refused, Reply, Request, Stride, Verb, Writer};
+use crate::wire::{self, Again, Answer, Refusal, Refused, Reply, Request, Stride, Verb, Writer};
 use crate::{Error, apply};
 
 const HEADER: u64 = (size_of::<Request>() + size_of::<Stride>()) as u64;
@@ -112,13 +112,15 @@ struct Fetch {
 /// An origin's end of its link to one target, with room for `FETCHES` unanswered fetches.
 #[derive(Debug, Default)]
 pub struct Origin<const FETCHES: usize> {
+    /// The window, action and length that an [`Again`] would repeat.
+    last: Option<(Handle, Action, u64)>,
     fetches: heapless::Deque<Fetch, FETCHES>,
 }
 
 impl<const FETCHES: usize> Origin<FETCHES> {
     /// A link with nothing under way.
     pub const fn new() -> Self {
-        Self { fetches: heapless::Deque::new() }
+        Self { last: None, fetches: heapless::Deque::new() }
     }
 
     /// How many fetches are unanswered.
@@ -208,8 +210,24 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         let start = observer.start();
         let (operands, fetches) = (action.operands(), action.kind.fetches());
         let Piece { len, count, origin, result, .. } = *piece;
-        batch.header(if first { Verb::Operate } else { Verb::OperateMore }, action, window, piece);
-        observer.record(Event::Header, size_of::<Request>() as u64, start);
+        let before = batch.requests.written();
+        let this = (first && count == 1 && !fetches).then_some((window, action, len));
+        // Each batch stands alone, so that a link may have a new session for each.
+        match Again::new(piece.target.start)
+            .filter(|_| this.is_some() && this == self.last && before != 0)
+        {
+            Some(again) => batch.requests.put(&again),
+            None => {
+                batch.header(
+                    if first { Verb::Operate } else { Verb::OperateMore },
+                    action,
+                    window,
+                    piece,
+                );
+                self.last = this;
+            }
+        }
+        observer.record(Event::Header, (batch.requests.written() - before) as u64, start);
         if operands != 0 {
             let block = len * operands;
             let data = Blocks::packed(batch.requests.rest().as_mut_ptr(), block);

@@ -8,7 +8,7 @@ use crate::observe::{Event, Observer};
 use crate::region::{self, Region};
 use crate::transfer::{Action, Blocks, Kind, Piece};
 use crate::window::Handle;
-use crate::wire::{self, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
+use crate::wire::{self, Again, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
 use crate::{Element, Error};
 
 /// A target's windows, as an adapter shows them to the engine.
@@ -42,7 +42,8 @@ pub trait Exposed {
     ///
     /// # Safety
     ///
-    /// They lie inside the part, or inside one region that [`region`](Self::region) just gave.
+    /// They lie inside the part, or inside one region that [`region`](Self::region) gave during
+    /// this call of [`Session::serve`].
     /// The rest is as [`apply::piece`](crate::apply::piece) requires.
     unsafe fn apply(
         &self,
@@ -82,6 +83,8 @@ impl From<Reason> for Refused {
 pub struct Session<const LOCKS: usize> {
     /// A record of the current operation was refused, so its later ones are skipped.
     skipping: bool,
+    /// The request that an [`Again`] repeats.
+    last: Option<Request>,
     locks: heapless::Vec<Lock, LOCKS>,
 }
 
@@ -99,7 +102,7 @@ impl<const LOCKS: usize> Session<LOCKS> {
         let mut rest = input;
         loop {
             let start = observer.start();
-            let Some((request, mut piece, after)) = parse(rest)? else { break };
+            let Some((request, mut piece, after)) = parse(rest, self.last)? else { break };
             let Request { verb, action, .. } = request;
             let operates = matches!(verb, Verb::Operate | Verb::OperateMore);
             let bytes = if operates { piece.bytes() } else { 0 };
@@ -156,6 +159,16 @@ impl<const LOCKS: usize> Session<LOCKS> {
             };
             observer.record(event, bytes, start);
             rest = after;
+
+            if verb == Verb::Operate {
+                self.last = Some(request).filter(|_| piece.count == 1 && fetched == 0);
+                if !self.skipping
+                    && rest.first() == Some(&(Verb::Again as u8))
+                    && let Some(last) = self.last
+                {
+                    rest = repeat(windows, last, rest, observer)?;
+                }
+            }
         }
         self.grant(windows, replies);
         Ok(input.len() - rest.len())
@@ -206,8 +219,14 @@ type Parsed<'a> = (Request, Piece, &'a [u8]);
 
 /// Splits one request, with its piece, off the front of `input` if all of it has arrived.
 #[inline(always)]
-fn parse(input: &[u8]) -> Result<Option<Parsed<'_>>, Error> {
-    let Some((request, mut rest)) = wire::read::<Request>(input)? else { return Ok(None) };
+fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Error> {
+    let Some((start, after)) = wire::read::<Again>(input)? else { return Ok(None) };
+    let header = match (start.offset(), last) {
+        (None, _) => wire::read::<Request>(input)?,
+        (Some(offset), Some(last)) => Some((Request { offset: offset.into(), ..last }, after)),
+        (Some(_), None) => return Err(Error::Malformed { what: "a repeat of nothing" }),
+    };
+    let Some((request, mut rest)) = header else { return Ok(None) };
     let (len, count, action) = (request.block_len(), request.count(), request.action);
     let mut target = Blocks { start: request.offset.get(), stride: 0 };
     if count > 1 {
@@ -232,6 +251,44 @@ fn parse(input: &[u8]) -> Result<Option<Parsed<'_>>, Error> {
         rest = after;
     }
     Ok(Some((request, piece, rest)))
+}
+
+/// Serves the repeats of `last` at the front of `input` for as long as they stay in its region, and
+/// returns the rest. It has been applied, so only their offsets need checking.
+#[inline(never)]
+fn repeat<'a, W: Windows>(
+    windows: &W,
+    last: Request,
+    mut input: &'a [u8],
+    observer: &impl Observer,
+) -> Result<&'a [u8], W::Error> {
+    let (action, len) = (last.action, last.block_len());
+    let (Some(window), Ok(kernel)) =
+        (windows.window(Handle(last.window.get())), W::KERNELS.find(action))
+    else {
+        return Ok(input);
+    };
+    let range = match window.size() {
+        Some(size) => 0..size,
+        None => window.region(last.offset.get())?.map_or(0..0, |region| region.range()),
+    };
+    let data = wire::padded(len * action.operands()) as usize;
+    while let Some((again, after)) = wire::read::<Again>(input)?
+        && let (Some(offset), Some(rest)) = (again.offset(), after.get(data..))
+    {
+        let (start, piece) = (
+            observer.start(),
+            Piece::contiguous(offset, len, after.as_ptr(), core::ptr::null_mut()),
+        );
+        if !piece.lies_within(range.clone()) {
+            break;
+        }
+        // SAFETY: the block is inside the window, its operands are in `input`, and it fetches nothing.
+        unsafe { window.apply(action, kernel, &piece)? };
+        observer.record(Event::request(action.kind), len, start);
+        input = rest;
+    }
+    Ok(input)
 }
 
 /// Checks all of a piece, and then, if `apply`, carries it out.
