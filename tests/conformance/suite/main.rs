@@ -10,10 +10,15 @@
 mod cases;
 mod harness;
 
+use std::alloc::System;
 use std::process::ExitCode;
 
 use harness::{Route, job, world};
 use libtest_mimic::{Arguments, Trial};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -1,11 +1,38 @@
 //! The cases, a file for each subject.
 
 mod atomicity;
+mod counters;
+mod elements;
+mod errors;
+mod failures;
+mod hints;
+mod locks;
+mod memory;
 mod model;
+mod resources;
+mod safety;
+mod synchronization;
 mod transfers;
+mod windows;
 
 use crate::harness::Case;
 
 pub fn all() -> Vec<Case> {
-    [atomicity::cases(), model::cases(), transfers::cases()].concat()
+    [
+        atomicity::cases(),
+        counters::cases(),
+        elements::cases(),
+        errors::cases(),
+        failures::cases(),
+        hints::cases(),
+        locks::cases(),
+        memory::cases(),
+        model::cases(),
+        resources::cases(),
+        safety::cases(),
+        synchronization::cases(),
+        transfers::cases(),
+        windows::cases(),
+    ]
+    .concat()
 }

@@ -146,11 +146,6 @@ impl Bytes {
         };
         self.complete_locally(rank).map(|()| old)
     }
-
-    /// Drops the window without freeing it, as a rank must once a peer has died.
-    pub fn abandon(self) {
-        std::mem::forget(self);
-    }
 }
 
 impl Deref for Bytes {

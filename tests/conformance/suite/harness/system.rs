@@ -49,3 +49,9 @@ pub fn until(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_micros(100));
     }
 }
+
+/// The state of process `pid`: `S` while it sleeps, `T` while it is stopped, and so on.
+pub fn state(pid: u32) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit(") ").next()?.chars().next()
+}

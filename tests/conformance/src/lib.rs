@@ -1,0 +1,67 @@
+//! Programs that the safe API must not compile. The run-time suite is in `suite/`.
+//!
+//! Stable rustdoc does not check error codes, and the compiler's wording changes. So each program
+//! has a twin that must compile, and differs from it only by the mistake.
+
+macro_rules! refused {
+    ($($name:ident { right: $right:literal, wrong: $wrong:literal })*) => {$(
+        #[cfg(doctest)]
+        #[doc = refused!(@ "no_run", $right)]
+        #[doc = refused!(@ "compile_fail", $wrong)]
+        mod $name {}
+    )*};
+    (@ $mode:literal, $body:literal) => {
+        concat!(
+            "```", $mode, "\n",
+            "let job = farside::Job::join()?;\n",
+            "let mut window = job.allocate::<u8>(1)?;\n",
+            "let mut data = [0u8];\n",
+            $body, "\n",
+            "Ok::<(), farside::Error>(())\n",
+            "```",
+        )
+    };
+}
+
+refused! {
+    an_operation_outside_an_epoch {
+        right: "window.fence(|epoch| epoch.put(&data, 0, 0))?;",
+        wrong: "window.fence(|epoch| window.put(&data, 0, 0))?;"
+    }
+    an_epoch_that_escapes_its_closure {
+        right: "let mut kept = None; window.fence(|epoch| Ok(kept = Some(epoch.own().len())))?;",
+        wrong: "let mut kept = None; window.fence(|epoch| Ok(kept = Some(epoch)))?;"
+    }
+    reading_a_result_before_it_has_arrived {
+        right: "window.fence(|epoch| { let get = epoch.rget(&mut data, 0, 0)?; Ok(get.wait()?[0]) })?;",
+        wrong: "window.fence(|epoch| { let get = epoch.rget(&mut data, 0, 0)?; Ok(data[0]) })?;"
+    }
+    a_request_into_a_local_of_the_closure {
+        right: "window.fence(|epoch| { let mut local = [0]; epoch.get(&mut local, 0, 0).map(drop) })?;",
+        wrong: "window.fence(|epoch| { let mut local = [0]; epoch.rget(&mut local, 0, 0).map(drop) })?;"
+    }
+    holding_the_local_slice_across_an_epoch {
+        right: "let local = window.local()?; drop(local); window.fence(|_| Ok(()))?;",
+        wrong: "let local = window.local()?; window.fence(|_| Ok(()))?; drop(local);"
+    }
+    holding_a_view_beside_the_local_slice {
+        right: "let view = window.view(); view.store(0, 1); window.local()?;",
+        wrong: "let view = window.view(); window.local()?; view.store(0, 1);"
+    }
+    using_exposed_memory_inside_its_scope {
+        right: "job.expose(&mut data, |window| Ok(window.local()?[0]))?;",
+        wrong: "job.expose(&mut data, |window| Ok(data[0]))?;"
+    }
+    a_window_that_outlives_its_job {
+        right: "drop(window); drop(job);",
+        wrong: "drop(job); drop(window);"
+    }
+    a_window_that_outlives_its_scope {
+        right: "job.expose(&mut data, |exposed| Ok(std::mem::swap(&mut exposed.len(), &mut window.len())))?;",
+        wrong: "job.expose(&mut data, |exposed| Ok(std::mem::swap(exposed, &mut window)))?;"
+    }
+    an_element_with_invalid_bit_patterns {
+        right: "job.allocate::<farside::Bool>(1)?;",
+        wrong: "job.allocate::<bool>(1)?;"
+    }
+}

@@ -1,0 +1,160 @@
+//! The counters show what happened, and on which route.
+
+use farside::LockKind::{Exclusive, Shared};
+use farside::stats::{self, Kind};
+use farside::{Layout, Op};
+
+use crate::harness::{Board, Case, Flavor, Result, Route, Target, World, counter, system};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::each(Flavor::TYPED, an_operation_is_counted_once_on_its_route).at(&[2]),
+        Case::once(an_operation_on_the_own_rank_needs_no_message),
+        Case::once(a_listening_target_serves_and_a_busy_one_is_stood_in_for).at(&[2]),
+        Case::once(messages_are_counted_by_kind).at(&[2]),
+        Case::once(timers_run_only_when_asked_for).at(&[2]),
+    ]
+}
+
+/// How much each of the counters `names` rises during `work`, on all ranks together.
+fn rise<const N: usize>(
+    world: &World,
+    names: [&str; N],
+    work: impl FnOnce() -> Result,
+) -> Result<[u64; N]> {
+    let mut rises = names.map(counter);
+    world.barrier()?;
+    work()?;
+    world.barrier()?;
+    for (rise, name) in rises.iter_mut().zip(names) {
+        *rise = world.sum(counter(name) - *rise)?;
+    }
+    Ok(rises)
+}
+
+const ROUTES: [&str; 3] = ["direct_operations", "ring_operations", "cross_memory_operations"];
+
+fn an_operation_is_counted_once_on_its_route(world: &World, flavor: Flavor) -> Result {
+    const LONG: usize = 1 << 20;
+    let ((mut window, parts), right) = (flavor.window::<u8>(world, LONG)?, world.right());
+    // In between, the route depends on whether the target has been answering.
+    for len in [1, 4096, LONG] {
+        let counted = rise(world, ROUTES, || {
+            Ok(window.fence(|epoch| epoch.put(&vec![1; len], right, parts.at(right, 0)))?)
+        })?;
+        let expected = match world.route {
+            _ if flavor.is_mapped() => [2, 0, 0],
+            Route::Shm if len == LONG => [0, 0, 2],
+            Route::Shm | Route::ShmRefused => [0, 2, 0],
+        };
+        assert_eq!(counted, expected, "a put of {len} bytes");
+    }
+    Ok(())
+}
+
+fn an_operation_on_the_own_rank_needs_no_message(world: &World) -> Result {
+    for flavor in Flavor::TYPED {
+        let ((window, parts), rank) = (flavor.window::<u8>(world, 1)?, world.rank());
+        let put =
+            || Ok(window.lock(Shared, rank, |epoch| epoch.put(&[1], rank, parts.at(rank, 0)))?);
+        assert_eq!(rise(world, ROUTES, put)?, [world.size() as u64, 0, 0], "{flavor:?}");
+    }
+    Ok(())
+}
+
+/// Who serves one batch depends on the scheduler, so this goes on until the intended one has.
+fn a_listening_target_serves_and_a_busy_one_is_stood_in_for(world: &World) -> Result {
+    let window = world.create(vec![0u8])?;
+    let put = || window.lock(Shared, 0, |epoch| epoch.put(&[1], 0, 0));
+    while world.all_gather(counter("put_count"))?[0] == 0 {
+        world.with_target(Target::Listening, || (0..100).try_for_each(|_| put()))?;
+    }
+
+    let (stand_in, other) = match world.route {
+        Route::Shm => ("takeovers", "progress_wakes"),
+        Route::ShmRefused => ("progress_wakes", "takeovers"),
+    };
+    let before = counter(stand_in);
+    world.with_target(Target::Busy, || {
+        system::until(|| put().map(|()| counter(stand_in) > before).expect("the put succeeds"));
+        Ok(())
+    })?;
+    assert_eq!(counter(other), 0);
+    let threads = std::fs::read_dir("/proc/self/task")?.count();
+    assert_eq!(threads, 1 + usize::from(world.route == Route::ShmRefused));
+    Ok(())
+}
+
+fn messages_are_counted_by_kind(world: &World) -> Result {
+    let (mut window, right) = (world.create(vec![0u32; 40_000])?, world.right());
+    let names = [
+        "put_count",
+        "put_bytes",
+        "get_count",
+        "get_bytes",
+        "get_reply_count",
+        "accumulate_count",
+        "accumulate_bytes",
+        "get_accumulate_count",
+        "get_accumulate_reply_count",
+        "compare_and_swap_count",
+        "compare_and_swap_reply_count",
+        "header_count",
+    ];
+    let counted = rise(world, names, || {
+        Ok(window.fence(|epoch| {
+            epoch.put(&[1; 3], right, 0)?;
+            epoch.get(&mut [0; 5], right, 10)?;
+            epoch.accumulate(&[1; 7], Op::Sum, right, 20)?;
+            epoch.fetch_and_op(1, Op::Sum, right, 30)?;
+            epoch.compare_and_swap(0, 1, right, 31).map(drop)
+        })?)
+    })?;
+    assert_eq!(counted.map(|both| both / 2), [1, 12, 1, 20, 1, 1, 28, 1, 1, 1, 1, 5]);
+
+    let (data, packed) = (vec![1; 20_000], Layout::contiguous(20_000)?);
+    for (fragments, layout) in [
+        ("data_fragment_count", &packed),
+        ("layout_fragment_count", &Layout::strided(20_000, 1, 2)?),
+    ] {
+        let [puts, fragments] = rise(world, ["put_count", fragments], || {
+            Ok(window.fence(|epoch| epoch.put_with(&data, &packed, right, 0, layout))?)
+        })?;
+        assert!(puts == 2 && fragments >= 2, "{puts} puts had {fragments} later fragments");
+    }
+    assert!(counter("ring_high_water") > 1 && counter("fetch_high_water") > 0);
+    assert_eq!([counter("windows"), counter("window_creation_count")], [1, 1]);
+    Ok(())
+}
+
+fn timers_run_only_when_asked_for(world: &World) -> Result {
+    let pids = world.all_gather(std::process::id())?;
+    // Rank 1 waits for the lock, since rank 0 keeps it until rank 1 sleeps.
+    let contend = || -> Result {
+        let (window, board) = (world.create(vec![0u8])?, Board::new(world)?);
+        if world.rank() == 1 {
+            board.await_count(1);
+            board.raise();
+        }
+        Ok(window.lock(Exclusive, 0, |epoch| {
+            if world.rank() == 1 {
+                return epoch.put(&[1], 0, 0);
+            }
+            board.raise();
+            system::until(|| board.count() == 2 && system::state(pids[1]) == Some('S'));
+            Ok(())
+        })?)
+    };
+    assert_eq!(rise(world, ["lock_wait_count"], contend)?, [1]);
+    assert!(
+        stats::variables().all(|variable| variable.kind() != Kind::Timer || variable.read() == 0)
+    );
+    stats::enable(true);
+    let times = rise(
+        world,
+        ["lock_wait_time", "window_creation_time", "put_time", "header_time"],
+        contend,
+    )?;
+    assert!(!times.contains(&0), "{times:?}");
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Ranks that die, stop, panic or leave. The harness checks that their job leaves nothing behind.
+
+use farside::ErrorClass::ProcFailed;
+use farside::LockKind::{Exclusive, Shared};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::unistd::Pid;
+
+use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, World, refused, system};
+
+pub fn cases() -> Vec<Case> {
+    const KILLED: &str = "rank 1 was killed by signal 9";
+    vec![
+        Case::once(every_blocked_call_names_a_killed_rank).at(&[2, 3]).losing(KILLED),
+        Case::once(a_killed_holders_lock_is_not_granted_again).at(&[2, 8]).losing(KILLED),
+        Case::once(a_panic_in_an_epoch_hangs_nobody)
+            .at(&[3])
+            .losing("rank 1 exited with status 101"),
+        Case::once(an_early_return_hangs_nobody).at(&[2, 8]),
+        Case::once(a_stopped_rank_is_waited_for).at(&[2]),
+    ]
+}
+
+const DIED: &str = "rank 1 has died";
+
+/// Gives the survivors the time until the launcher's SIGKILL to make their checks.
+fn outlast_sigterm() -> Result {
+    Ok(SigSet::from(Signal::SIGTERM).thread_block()?)
+}
+
+/// A window that is never freed, because that needs every rank.
+fn doomed(world: &World, flavor: Flavor) -> Result<&'static Bytes> {
+    Ok(Box::leak(Box::new(Bytes::new(world, flavor, 1 << 20)?)))
+}
+
+fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
+    type Call = fn(&Bytes) -> farside::Result<()>;
+    let mut calls: Vec<(Flavor, Call)> = Vec::new();
+    for &flavor in Flavor::ALL {
+        calls.push((flavor, |window| window.fence(NONE)));
+        calls.push((flavor, |window| window.start(&[1], NONE)));
+        calls.push((flavor, |window| window.post(&[1], NONE).and_then(|()| window.wait())));
+        calls.push((flavor, |window| window.free()));
+        if !flavor.is_mapped() {
+            calls.push((flavor, |window| {
+                window.lock(Shared, 1, NONE)?;
+                window.put(&[1], 1, 0)?;
+                window.unlock(1)
+            }));
+        }
+    }
+    outlast_sigterm()?;
+    let windows: Vec<_> =
+        calls.iter().map(|&(flavor, _)| doomed(world, flavor)).collect::<Result<_>>()?;
+    let victim = world.all_gather(std::process::id())?[1];
+    if world.rank() == 1 {
+        raise(Signal::SIGKILL)?;
+    }
+    system::until(|| matches!(system::state(victim), None | Some('Z')));
+    std::thread::scope(|scope| {
+        for (window, (_, call)) in windows.into_iter().zip(calls) {
+            scope.spawn(move || refused(call(window), ProcFailed, DIED));
+        }
+        refused(world.barrier(), ProcFailed, DIED);
+    });
+    Ok(())
+}
+
+fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
+    outlast_sigterm()?;
+    let windows: Vec<_> =
+        Flavor::ALL.iter().map(|&flavor| doomed(world, flavor)).collect::<Result<_>>()?;
+    if world.rank() == 1 {
+        windows.iter().try_for_each(|window| window.lock(Exclusive, 0, NONE))?;
+    }
+    world.barrier()?;
+    if world.rank() == 1 {
+        raise(Signal::SIGKILL)?;
+    }
+    std::thread::scope(|scope| {
+        for window in windows {
+            scope.spawn(|| {
+                refused(window.lock(Exclusive, 0, NONE), ProcFailed, DIED);
+                refused(window.lock(Shared, 0, NONE), ProcFailed, DIED);
+                refused(window.lock_all(NONE), ProcFailed, DIED);
+            });
+        }
+    });
+    Ok(())
+}
+
+fn a_panic_in_an_epoch_hangs_nobody(world: &World) -> Result {
+    outlast_sigterm()?;
+    let mut window = world.create(vec![0u8])?;
+    let outcome = window.fence(|epoch| {
+        epoch.put(&[1], 0, 0)?;
+        assert_ne!(world.rank(), 1, "on purpose");
+        Ok(())
+    });
+    // The rank has either left or died by the time that the others look.
+    let error = outcome.expect_err("the fence lacks a rank");
+    assert!(error.class() == ProcFailed && error.to_string().starts_with("rank 1 "), "{error:?}");
+    Ok(())
+}
+
+fn an_early_return_hangs_nobody(world: &World) -> Result {
+    let mut window = world.allocate::<u8>(1)?;
+    if world.rank() != 1 {
+        refused(
+            window.fence(|_| Ok(())),
+            ProcFailed,
+            "rank 1 has left while others still needed it",
+        );
+    }
+    Ok(())
+}
+
+fn a_stopped_rank_is_waited_for(world: &World) -> Result {
+    let (sleeper, resumed) = (world.all_gather(std::process::id())?[1], Board::new(world)?);
+    let mut window = world.create(vec![0u8])?;
+    std::thread::scope(|scope| {
+        window.fence(|epoch| {
+            if world.rank() == 1 {
+                raise(Signal::SIGSTOP).expect("this process exists");
+                return Ok(());
+            }
+            system::until(|| system::state(sleeper) == Some('T'));
+            scope.spawn(|| {
+                // Long enough for a wait to check on its peers several times.
+                std::thread::sleep(std::time::Duration::from_millis(700));
+                resumed.raise();
+                kill(Pid::from_raw(sleeper as i32), Signal::SIGCONT).expect("the rank exists");
+            });
+            epoch.put(&[1], 1, 0)
+        })?;
+        assert_eq!((resumed.count(), window.local()?[0]), (1, world.rank() as u8));
+        Ok(())
+    })
+}

@@ -1,0 +1,177 @@
+//! Locks exclude, are granted in turn, and need nothing from their target.
+
+use farside::LockKind::{self, Exclusive, Shared};
+use farside::Op;
+
+use crate::harness::{Board, Case, Flavor, Result, Target, World, counter, system};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::each(Flavor::TYPED, an_exclusive_lock_excludes_ranks_and_threads),
+        Case::each(Flavor::TYPED, a_reader_never_sees_a_writer_at_work).at(&[2, 3, 8]),
+        Case::each(Flavor::TYPED, locks_are_granted_in_turn_and_readers_together).at(&[3, 8]),
+        Case::each(Flavor::TYPED, lock_alls_do_not_deadlock_behind_writers).at(&[8]),
+        Case::each(Flavor::TYPED, locks_on_different_ranks_nest).at(&[2, 3, 8]),
+        Case::each(Flavor::TYPED, a_lock_all_sends_nothing_to_untouched_ranks).at(&[3]),
+    ]
+}
+
+fn an_exclusive_lock_excludes_ranks_and_threads(world: &World, flavor: Flavor) -> Result {
+    const THREADS: usize = 2;
+    let (mut window, parts) = flavor.window::<usize>(world, 1)?;
+    let (rounds, mut expected) = (48 / world.size(), 0);
+    // Not atomic, so that only the lock keeps the count right.
+    let increment = |_| {
+        window.lock(Exclusive, 0, |epoch| {
+            let mut count = [0];
+            epoch.get(&mut count, 0, parts.at(0, 0))?;
+            epoch.put(&[count[0] + 1], 0, parts.at(0, 0))
+        })
+    };
+    for target in Target::ALL {
+        world.with_target(target, || {
+            std::thread::scope(|scope| {
+                let threads =
+                    [(); THREADS].map(|()| scope.spawn(|| (0..rounds).try_for_each(increment)));
+                threads.into_iter().try_for_each(|thread| thread.join().expect("no panic"))
+            })
+        })?;
+        expected += THREADS * rounds * world.origins(target).len();
+    }
+    assert_eq!(parts.local(&mut window)?[0], if world.rank() == 0 { expected } else { 0 });
+    Ok(())
+}
+
+fn a_reader_never_sees_a_writer_at_work(world: &World, flavor: Flavor) -> Result {
+    let (mut window, parts) = flavor.window::<usize>(world, 2)?;
+    let [first, second] = [0, 1].map(|index| parts.at(0, index));
+    for round in (world.rank()..120).step_by(world.size()) {
+        let mut pair = [0; 2];
+        match round / world.size() % 3 {
+            _ if world.rank() == 0 => {
+                let mut local = parts.local(&mut window)?;
+                pair.copy_from_slice(&local);
+                local[0] = round;
+                std::thread::yield_now();
+                local[1] = round;
+            }
+            0 => window.lock(Shared, 0, |epoch| epoch.get(&mut pair, 0, first))?,
+            1 => window.lock_all(|epoch| epoch.get(&mut pair, 0, first))?,
+            _ => window.lock(Exclusive, 0, |epoch| {
+                epoch.put(&[round], 0, first)?;
+                epoch.flush(0)?;
+                std::thread::yield_now();
+                epoch.put(&[round], 0, second)
+            })?,
+        }
+        assert_eq!(pair[0], pair[1]);
+    }
+    Ok(())
+}
+
+/// Makes ranks ask for their locks in rank order, while rank 0 holds one.
+struct Queue {
+    asked: Board,
+    pids: Vec<u32>,
+}
+
+impl Queue {
+    fn new(world: &World) -> Result<Self> {
+        Ok(Self { asked: Board::new(world)?, pids: world.all_gather(std::process::id())? })
+    }
+
+    /// Waits until the ranks below `rank` hold or await their locks. A rank that has said that it
+    /// is about to ask, and then sleeps, is in the queue.
+    fn await_those_before(&self, rank: usize) {
+        self.asked.await_count(rank);
+        system::until(|| rank == 1 || system::state(self.pids[rank - 1]) == Some('S'));
+    }
+
+    /// For the other ranks, right before they ask.
+    fn join(&self, rank: usize) {
+        self.await_those_before(rank);
+        self.asked.raise();
+    }
+
+    /// For rank 0, while it holds its lock.
+    fn await_all(&self) {
+        self.asked.raise();
+        self.await_those_before(self.pids.len());
+    }
+}
+
+fn locks_are_granted_in_turn_and_readers_together(world: &World, flavor: Flavor) -> Result {
+    // Rank 2 could share the lock with rank 0, but must not overtake the writer between them.
+    const KINDS: [LockKind; 8] =
+        [Shared, Exclusive, Shared, Shared, Shared, Exclusive, Exclusive, Shared];
+    let (window, _) = flavor.window::<u8>(world, 1)?;
+    let (queue, granted, rank) = (Queue::new(world)?, Board::new(world)?, world.rank());
+    let together = if (2..5).contains(&rank) { 2..world.size().min(5) } else { rank..rank + 1 };
+    if rank != 0 {
+        queue.join(rank);
+    }
+    window.lock(KINDS[rank], 0, |_| {
+        let place = granted.raise();
+        assert!(together.contains(&place), "rank {rank} was granted in place {place}");
+        granted.await_count(together.end);
+        if rank == 0 {
+            queue.await_all();
+        }
+        assert_eq!(granted.count(), together.end, "a lock was granted beside rank {rank}'s");
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn lock_alls_do_not_deadlock_behind_writers(world: &World, flavor: Flavor) -> Result {
+    let (mut window, parts) = flavor.window::<u8>(world, 1)?;
+    let (queue, rank) = (Queue::new(world)?, world.rank());
+    if rank == 0 {
+        window.lock(Shared, 0, |_| {
+            window.lock(Shared, 7, |_| {
+                queue.await_all();
+                Ok(())
+            })
+        })?;
+    } else {
+        queue.join(rank);
+        // Writers wait at the two ends, with lock-alls between them.
+        let end = if rank % 4 == 1 { 7 } else { 0 };
+        let add = |epoch: &farside::Epoch<'_, u8, _>| {
+            epoch.accumulate(&[1], Op::Sum, end, parts.at(end, 0))
+        };
+        if rank % 2 == 1 { window.lock(Exclusive, end, add)? } else { window.lock_all(add)? }
+    }
+    world.barrier()?;
+    assert_eq!(parts.local(&mut window)?[0], [5, 0, 0, 0, 0, 0, 0, 2][rank]);
+    Ok(())
+}
+
+fn locks_on_different_ranks_nest(world: &World, flavor: Flavor) -> Result {
+    let (mut window, parts) = flavor.window::<i32>(world, 1)?;
+    let last = world.last();
+    window.lock(Exclusive, 0, |from| {
+        window.lock(Exclusive, last, |to| {
+            from.accumulate(&[-1], Op::Sum, 0, parts.at(0, 0))?;
+            to.accumulate(&[1], Op::Sum, last, parts.at(last, 0))
+        })
+    })?;
+    world.barrier()?;
+    let balances = world.all_gather(parts.local(&mut window)?[0])?;
+    assert_eq!([balances[0], balances[last]], [-(world.size() as i32), world.size() as i32]);
+    Ok(())
+}
+
+fn a_lock_all_sends_nothing_to_untouched_ranks(world: &World, flavor: Flavor) -> Result {
+    let (mut window, parts) = flavor.window::<u8>(world, 1)?;
+    let handled = || counter("control_count") + counter("put_count");
+    let before = handled();
+    world.barrier()?;
+    if world.rank() == 0 {
+        window.lock_all(|epoch| epoch.put(&[1], 1, parts.at(1, 0)).and(epoch.flush_all()))?;
+    }
+    world.barrier()?;
+    assert!(world.rank() != 2 || handled() == before);
+    assert_eq!(parts.local(&mut window)?[0], (world.rank() == 1).into());
+    Ok(())
+}
