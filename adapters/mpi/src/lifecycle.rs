@@ -22,11 +22,17 @@ pub fn world_exists() -> bool {
     matches!((result_of(mpi::Initialized), result_of(mpi::Finalized)), (Ok(1..), Ok(0)))
 }
 
-/// Does what a program that makes no window is spared.
-pub fn before_window() -> Result<()> {
-    if world_exists() && result_of(mpi::Query_thread)? == host().thread_multiple {
+/// Whether two threads may be inside MPI at once, now that a window is wanted.
+pub fn has_concurrent_threads() -> bool {
+    let level = world_exists().then(|| result_of(mpi::Query_thread).ok()).flatten();
+    if level == Some(host().thread_multiple) {
         threads::expect_concurrency();
     }
+    threads::concurrent()
+}
+
+/// Does what a program is spared until farside serves one of its windows.
+pub fn note_window() -> Result<()> {
     if ENDING.load(Ordering::Relaxed) { Ok(()) } else { progress::start() }
 }
 

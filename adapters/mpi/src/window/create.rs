@@ -12,7 +12,7 @@ use crate::export::{Large, Out};
 use crate::handle::{Handle, HandlePlace, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Class, host};
-use crate::{errhandler, gpu, info, lifecycle, progress, threads};
+use crate::{errhandler, gpu, info, lifecycle, progress};
 
 /// A communicator of the host's, for the length of one creation.
 struct Comm {
@@ -98,7 +98,6 @@ impl Request {
     /// Returns false, on every rank alike, if the window is better left to the host.
     fn make(self, comm: Handle) -> Result<bool> {
         let (host, comm) = (host(), Comm::new(comm)?);
-        lifecycle::before_window()?;
         let route_is_forced = raw::settings().is_ok_and(|settings| settings.route != Route::Auto);
 
         // A fault on this rank must not keep it from the exchange, or the others would hang.
@@ -107,7 +106,7 @@ impl Request {
             Ok(reservation) => (Some(reservation), None),
             Err(error) => (None, Some(error)),
         };
-        let (memory, unit, threads) = (self.memory, self.unit, threads::concurrent());
+        let (memory, unit, threads) = (self.memory, self.unit, lifecycle::has_concurrent_threads());
         // SAFETY: by MPI's contract the program's memory stays valid until the window is freed.
         let window =
             match unsafe { Window::new(&comm, Options { memory, unit, hints, threads, veto }) } {
@@ -117,6 +116,7 @@ impl Request {
                 result => result?,
             };
 
+        lifecycle::note_window()?;
         let group = result_of(|group| mpi::Comm_group(comm.handle, group))?;
         let reservation = reservation.expect("a veto fails the creation");
         let win = reservation.fill(|handle| Win::new(window, handle, group));
