@@ -112,15 +112,17 @@ fn messages_are_counted_by_kind(world: &World) -> Result {
     })?;
     assert_eq!(counted.map(|both| both / 2), [1, 12, 1, 20, 1, 1, 28, 1, 1, 1, 1, 5]);
 
+    // Accumulates, because a long put may bypass the ring.
     let (data, packed) = (vec![1; 20_000], Layout::contiguous(20_000)?);
     for (fragments, layout) in [
         ("data_fragment_count", &packed),
         ("layout_fragment_count", &Layout::strided(20_000, 1, 2)?),
     ] {
-        let [puts, fragments] = rise(world, ["put_count", fragments], || {
-            Ok(window.fence(|epoch| epoch.put_with(&data, &packed, right, 0, layout))?)
+        let [sums, fragments] = rise(world, ["accumulate_count", fragments], || {
+            Ok(window
+                .fence(|epoch| epoch.accumulate_with(&data, &packed, Op::Sum, right, 0, layout))?)
         })?;
-        assert!(puts == 2 && fragments >= 2, "{puts} puts had {fragments} later fragments");
+        assert!(sums == 2 && fragments >= 2, "{sums} accumulates had {fragments} later fragments");
     }
     assert!(counter("ring_high_water") > 1 && counter("fetch_high_water") > 0);
     assert_eq!([counter("windows"), counter("window_creation_count")], [1, 1]);

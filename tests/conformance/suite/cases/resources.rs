@@ -137,9 +137,10 @@ fn a_million_regions_share_descriptors_and_mappings(world: &World) -> Result {
     let (window, before) = (Bytes::new(world, Flavor::Dynamic, 2 * REGIONS)?, Holdings::now()?);
     if world.rank() == 0 {
         window.detach(window.first())?;
-        // SAFETY: every other byte of the memory that the window keeps.
-        (0..REGIONS)
-            .try_for_each(|index| unsafe { window.attach(window.first().add(2 * index), 1) })?;
+        for index in 0..REGIONS {
+            // SAFETY: every other byte of the memory that the window keeps.
+            unsafe { window.attach(window.first().add(2 * index), 1)? };
+        }
     }
     let sample = || (0..2 * REGIONS).step_by(999);
     world.with_target(Target::Listening, || {
