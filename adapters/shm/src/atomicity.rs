@@ -5,6 +5,7 @@
 //! overlapping windows and different routes meet on the same lock.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -18,6 +19,13 @@ use crate::{Line, Result};
 /// The bytes under one lock: enough that a long accumulate spends little on locking.
 pub(crate) const STRIPE: u64 = 16 << 10;
 const LOCKS: usize = 64;
+
+/// The bytes that elements of `unit` bytes cover if they begin in the same stripe as `address`.
+#[inline(always)]
+pub(crate) fn stripe_of(address: u64, unit: u64) -> Range<u64> {
+    let start = address - address % STRIPE;
+    start..start + STRIPE + unit - 1
+}
 
 /// One process's locks.
 #[repr(C)]
@@ -54,21 +62,22 @@ impl Grip<'_> {
         Ok(())
     }
 
-    /// Calls `update` on each run of elements that begin in one stripe, under its lock. The piece's
-    /// target blocks are the owner's addresses.
+    /// Applies each run of elements that begin in one stripe under that stripe's lock.
     #[inline(never)]
-    pub(crate) fn each(
+    unsafe fn apply_by_stripes(
         &self,
+        action: Action,
+        kernel: Kernel,
         piece: Piece,
-        unit: u64,
-        mut update: impl FnMut(&Piece) -> Result<()>,
+        distance: u64,
     ) -> Result<()> {
-        let mut cutter = piece.cut(unit);
+        let mut cutter = piece.cut(action.unit());
         while let Some(address) = cutter.next_byte() {
-            let start = address - address % STRIPE;
-            let part = cutter.take_within(start..start + STRIPE + unit - 1);
+            let part = cutter.take_within(stripe_of(address, action.unit()));
+            let part = part.expect("an element that begins in the stripe fits");
             self.hold(address)?;
-            update(&part.expect("an element that begins in the stripe fits"))?;
+            // SAFETY: the promise made to `apply`.
+            unsafe { apply::piece(action, kernel, &part.shifted(distance)) };
         }
         Ok(())
     }
@@ -88,11 +97,8 @@ impl Grip<'_> {
     ) -> Result<()> {
         if action.kind.is_atomic() {
             if piece.count != 1 || piece.target.start % STRIPE + piece.len > STRIPE {
-                return self.each(*piece, action.unit(), move |part| {
-                    // SAFETY: the caller's promise, passed on.
-                    unsafe { apply::piece(action, kernel, &part.shifted(distance)) };
-                    Ok(())
-                });
+                // SAFETY: the caller's promise, passed on.
+                return unsafe { self.apply_by_stripes(action, kernel, *piece, distance) };
             }
             self.hold(piece.target.start)?;
         }

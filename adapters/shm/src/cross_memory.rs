@@ -1,18 +1,23 @@
 //! Reads and writes another process's own memory with `process_vm_readv` and `process_vm_writev`.
 
 use std::io;
+use std::ops::Range;
 
 use farside_core::apply;
 use farside_core::kernel::Kernel;
 use farside_core::transfer::{Action, Blocks, Kind, Piece};
-use farside_core::{Element, Op};
+
 use libc::iovec;
 
-use crate::atomicity::STRIPE;
+use crate::atomicity::{self, STRIPE};
+use crate::latch::Held;
 use crate::{Error, Peer, Result};
 
 /// The kernel's limit on the vectors of one call.
 const MAX_VECTORS: usize = libc::UIO_MAXIOV as usize;
+
+/// The smallest page size. Where one byte is mapped, so is the rest of these around it.
+const PAGE: u64 = 4096;
 
 /// Which way bytes move, seen from the calling process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,14 +107,19 @@ pub(crate) fn probe(pid: u32, page: u64) -> Result<()> {
         .try_for_each(|way| unsafe { copy(pid, way, local, remote, 1) })
 }
 
-/// Applies pieces to a peer's memory, gathering consecutive puts or gets into one call.
+/// Applies pieces to a peer's memory in as few calls as it can.
+///
+/// The kernel's cost is for each call and each separate block. So consecutive puts or gets are
+/// gathered into one call, and accumulates and dense gets work on a copy of whole pages, from which
+/// only the blocks that they changed are written back.
 #[derive(Default)]
 pub(crate) struct Gather {
     direction: Direction,
     local: Vec<iovec>,
     remote: Vec<iovec>,
-    /// Holds the target's elements while an accumulate combines them.
-    scratch: Vec<u8>,
+    copy: Vec<u8>,
+    /// The peer's addresses that `copy` holds, and the lock of the stripe that they begin in.
+    copied: Option<(Range<u64>, Held<'static>)>,
 }
 
 // SAFETY: the vectors are addresses for the kernel, which mean the same in every thread.
@@ -129,50 +139,72 @@ impl Gather {
         kernel: Kernel,
         piece: &Piece,
     ) -> Result<()> {
-        let pid = peer.pid();
-        // SAFETY: the caller's promises, passed on.
-        unsafe {
-            match action.kind {
-                Kind::Put => self.queue(pid, Direction::Write, piece.origin, piece),
-                Kind::Get => self.queue(pid, Direction::Read, piece.result, piece),
-                _ => peer.page.stripes.grip(Peer::this()?.pid()).each(
-                    *piece,
-                    action.unit(),
-                    |part| {
-                        // Blocks that overlap must each see the one before.
-                        let apart = part.target.stride.unsigned_abs() >= part.len;
-                        let mut cutter = part.cut(action.unit());
-                        std::iter::from_fn(|| {
-                            cutter.take(if apart { part.bytes() } else { part.len })
-                        })
-                        .try_for_each(|part| self.update(pid, action, kernel, &part))
-                    },
-                ),
+        let (pid, step) = (peer.pid(), piece.target.stride.unsigned_abs());
+        let dense = piece.count > 1 && step <= PAGE / 8;
+        if action.kind == Kind::Put || (action.kind == Kind::Get && !dense) {
+            let (direction, local) = match action.kind {
+                Kind::Put => (Direction::Write, piece.origin),
+                _ => (Direction::Read, piece.result),
+            };
+            // SAFETY: the caller's promises, passed on.
+            return unsafe {
+                if self.copied.is_some() {
+                    self.finish(pid)?;
+                }
+                self.queue(pid, direction, local, piece)
+            };
+        }
+
+        let mut cutter = piece.cut(action.unit());
+        while let Some(address) = cutter.next_byte() {
+            // Only pages that hold a block are known to be mapped.
+            let reach = if step <= PAGE { 0..u64::MAX } else { address..address + piece.len };
+            let stripe = atomicity::stripe_of(address, action.unit());
+            let part = cutter.take_within(stripe.start.max(reach.start)..stripe.end.min(reach.end));
+            let part = part.expect("an element that begins in the stripe fits");
+            // SAFETY: the copy holds every block of the part, and the caller vouches for the rest.
+            unsafe {
+                let copy = part.shifted(self.copy_pages(peer, &part)?);
+                apply::piece(action, kernel, &copy);
+                if action.operands() != 0 {
+                    self.queue(pid, Direction::Write, copy.target, &part)?;
+                }
             }
         }
+        Ok(())
     }
 
-    /// Reads, combines and writes back blocks that begin in one stripe, whose lock is held.
-    unsafe fn update(
-        &mut self,
-        pid: u32,
-        action: Action,
-        kernel: Kernel,
-        piece: &Piece,
-    ) -> Result<()> {
-        self.scratch.resize(STRIPE as usize + Element::MAX_SIZE, 0);
-        let scratch = Blocks::packed(self.scratch.as_mut_ptr(), piece.len);
-        // SAFETY: blocks that lie apart in one stripe fit the scratch buffer; the rest is the
-        // promise made to `apply`.
-        unsafe {
-            self.queue(pid, Direction::Read, scratch, piece)?;
-            self.finish(pid)?;
-            apply::piece(action, kernel, &Piece { target: scratch, ..*piece });
-            if action.op != Op::NoOp {
-                self.queue(pid, Direction::Write, scratch, piece)?;
+    /// Sees that `copy` holds the pages of blocks that begin in one stripe, and returns how far it
+    /// is from them.
+    unsafe fn copy_pages(&mut self, peer: &Peer, piece: &Piece) -> Result<u64> {
+        let (first, last) = (piece.target.start, piece.target.at(piece.count - 1));
+        let (low, high) =
+            (first.min(last) & !(PAGE - 1), (first.max(last) + piece.len).next_multiple_of(PAGE));
+        let holds = |pages: &Range<u64>| {
+            pages.start / STRIPE == low / STRIPE && pages.start <= low && high <= pages.end
+        };
+        let start = match &self.copied {
+            Some((pages, _)) if holds(pages) => pages.start,
+            _ => {
+                // SAFETY: the promise made to `apply`.
+                unsafe { self.finish(peer.pid())? };
+                self.copy.resize((STRIPE + PAGE) as usize, 0);
+                let held = peer.page.stripes.at(low).lock(Peer::this()?.pid())?;
+                // SAFETY: the pages of one stripe, and one more for its last element, fit the copy.
+                unsafe {
+                    copy(
+                        peer.pid(),
+                        Direction::Read,
+                        self.copy.as_mut_ptr() as u64,
+                        low,
+                        high - low,
+                    )?
+                };
+                self.copied = Some((low..high, held));
+                low
             }
-            self.finish(pid)
-        }
+        };
+        Ok((self.copy.as_mut_ptr().expose_provenance() as u64).wrapping_sub(start))
     }
 
     unsafe fn queue(
@@ -186,7 +218,7 @@ impl Gather {
             if direction != self.direction || self.local.len().max(self.remote.len()) == MAX_VECTORS
             {
                 // SAFETY: the promise made to `apply`.
-                unsafe { self.finish(pid)? };
+                unsafe { self.call(pid)? };
                 self.direction = direction;
             }
             // The kernel pins pages once for each remote vector, so join those that touch.
@@ -204,12 +236,18 @@ impl Gather {
         Ok(())
     }
 
-    /// Makes the call that is being gathered, if any.
+    /// Makes the call that is being gathered, if any, and lets go of the peer's pages.
     ///
     /// # Safety
     ///
     /// The blocks given to [`apply`](Self::apply) are still valid.
     pub(crate) unsafe fn finish(&mut self, pid: u32) -> Result<()> {
+        let _held_until_written = self.copied.take();
+        // SAFETY: the caller's promise, passed on.
+        unsafe { self.call(pid) }
+    }
+
+    unsafe fn call(&mut self, pid: u32) -> Result<()> {
         // SAFETY: the caller's promise, passed on.
         let outcome = unsafe { transfer(pid, self.direction, &mut self.local, &mut self.remote) };
         self.local.clear();
