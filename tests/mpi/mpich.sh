@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The parts `mpich` and `pool`: the RMA tests in Debian's source package of MPICH.
+# Every line runs, on both families of host.
 
 MPICH_TESTS=$CACHE/mpich-tests
 
@@ -36,13 +37,6 @@ test_lines() {
     done
 }
 
-# left_out PROGRAM: prints the reason, if this host does not run it.
-left_out() {
-    $HOST_ALONE && return
-    awk -v program="$1" -v host="$HOST" '$1 == program && index("," $2 ",", "," host ",") { $1 = $2 = ""; print }' \
-        "$HERE/left-out.txt" | sed 's/^ *//'
-}
-
 # counter_check CASE_NAME: names the check for what this line gives farside to count.
 counter_check() {
     local program=${1%% *}
@@ -69,7 +63,7 @@ reports_no_errors() { [[ $(<"$OUT") == ' No Errors' ]] || echo "the output is no
 # run_lines SAMPLE_REGEX TESTLIST...: --quick runs the lines that match SAMPLE_REGEX.
 run_lines() {
     local sample=$1 built=$CACHE/mpich-tests-built/$HOST cases=() programs=()
-    local program ranks options option arguments limit name reason entry served patient
+    local program ranks options option arguments limit name entry served patient
     prepare "fetch MPICH's tests" once mpich-tests fetch_mpich_tests || return
 
     while read -r program ranks options; do
@@ -83,12 +77,7 @@ run_lines() {
         name="$program $ranks$arguments"
         wanted "$name" || continue
         $QUICK && [[ ! $name =~ $sample ]] && continue
-        reason=$(left_out "$program")
-        if [[ -n $reason ]]; then
-            echo "left out: $HOST $name: $reason"
-        else
-            cases+=("$limit $name") programs+=("$program")
-        fi
+        cases+=("$limit $name") programs+=("$program")
     done < <(test_lines "${@:2}")
     ((${#cases[@]})) || return 0
 

@@ -19,7 +19,7 @@ Runs MPI programs on libfarside_mpi.so, and checks from its counters that farsid
   --match REGEX   only the cases whose names match
   --limit SECONDS give no case longer than this
   --from DIR      take farside's binaries from DIR instead of building target/release
-  --host-alone    run without farside, left-out lines too, to see how the host itself does
+  --host-alone    run without farside, to see how the host itself does
 END
 }
 
