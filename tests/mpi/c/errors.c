@@ -1,6 +1,8 @@
 /* Each class of error: its message has the figures, no memory changes, and the window stays usable. 2 ranks. */
 #include "check.h"
 
+#include <sys/resource.h>
+
 #define REFUSED(call, class, words) refused(call, class, words, __LINE__)
 
 static void refused(int code, int class, const char *words, int line) {
@@ -158,6 +160,28 @@ static void creation_fails_everywhere(void) {
     MPI_Comm_free(&between);
 }
 
+/* Shared memory is a file to the kernel, so a limit on the size of files rules it out. */
+static void memory_cannot_be_shared(void) {
+    enum { LARGE = 1 << 28 };
+    struct rlimit usual;
+    int *base;
+    CHECK_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){LARGE / 2, usual.rlim_max}), 0);
+    MPI_Win win;
+    REFUSED(MPI_Win_allocate_shared(LARGE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), MPI_ERR_RMA_SHARED,
+            "file size limit");
+
+    /* An allocated window falls back to private memory. */
+    CHECK_EQ(MPI_Win_allocate(LARGE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), MPI_SUCCESS);
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    *base = -1;
+    MPI_Win_fence(0, win);
+    MPI_Put(&rank, 1, MPI_INT, next, 0, 1, MPI_INT, win);
+    MPI_Win_fence(0, win);
+    CHECK_EQ(*base, previous);
+    MPI_Win_free(&win);
+}
+
 static void handle_names_no_window(void) {
     struct window w = open_window(ALLOCATE, BYTES, MPI_COMM_WORLD);
     MPI_Win stale = w.win;
@@ -174,6 +198,7 @@ int main(void) {
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) misuse_a_window(flavor);
     creation_fails_everywhere();
+    memory_cannot_be_shared();
     handle_names_no_window();
     return finish();
 }
