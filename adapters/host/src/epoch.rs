@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use farside_core::Error as Refusal;
-use farside_core::transfer::{Kind, Side};
+use farside_core::transfer::Kind;
 
 use crate::raw::{self, Assertions};
 use crate::{Element, Error, ErrorClass, Layout, Op, Result, Source, View};
@@ -163,18 +163,9 @@ impl<'env, T: Pod, K> Epoch<'env, T, K> {
         disp: usize,
         to: &Layout<T>,
     ) -> Result<()> {
-        let (origin, target) = (from.over(data.elements(), BYTE)?, to.side(BYTE));
+        let (origin, target) = (from.over(data.elements())?, to.at(rank, displacement(disp)));
         // SAFETY: the layout stays inside `data`, which is borrowed for the call.
-        unsafe {
-            self.reach(Kind::Put, rank)?.transfer(
-                None,
-                Some(origin),
-                None,
-                rank,
-                displacement(disp),
-                target,
-            )
-        }
+        unsafe { self.reach(Kind::Put, rank)?.put_with(origin, target) }
     }
 
     /// Reads the target's elements `from` into the elements `to` of `result`.
@@ -186,11 +177,9 @@ impl<'env, T: Pod, K> Epoch<'env, T, K> {
         disp: usize,
         from: &Layout<T>,
     ) -> Result<()> {
-        let (result, target) = (to.over(&raw mut *result, BYTE)?, from.side(BYTE));
+        let (result, target) = (to.over(&raw mut *result)?, from.at(rank, displacement(disp)));
         // SAFETY: the layout stays inside `result`, which is borrowed until the operation is complete.
-        self.fetch(Kind::Get, rank, |window| unsafe {
-            window.transfer(None, None, Some(result), rank, displacement(disp), target)
-        })
+        self.fetch(Kind::Get, rank, |window| unsafe { window.get_with(result, target) })
     }
 
     /// This rank's own elements, as [`Window::view`](crate::Window::view) gives them.
@@ -207,8 +196,6 @@ impl<'env, T: Pod, K> Epoch<'env, T, K> {
         Ok(unsafe { View::new(self.window.shared_query(Some(rank))?) })
     }
 }
-
-const BYTE: raw::Element = raw::Element::Byte;
 
 /// These are atomic per element, against each other and from any number of ranks and threads.
 impl<'env, T: Element, K> Epoch<'env, T, K> {
@@ -299,19 +286,10 @@ impl<'env, T: Element, K> Epoch<'env, T, K> {
         disp: usize,
         to: &Layout<T>,
     ) -> Result<()> {
-        let (origin, window) =
-            (from.over(data.elements(), T::TYPE)?, self.reach(Kind::Accumulate, rank)?);
+        let [from, to] = [from, to].map(Layout::of_elements);
+        let (origin, window) = (from.over(data.elements())?, self.reach(Kind::Accumulate, rank)?);
         // SAFETY: the layout stays inside `data`, which is borrowed for the call.
-        unsafe {
-            window.transfer(
-                Some(op),
-                Some(origin),
-                None,
-                rank,
-                displacement(disp),
-                to.side(T::TYPE),
-            )
-        }
+        unsafe { window.accumulate_with(origin, to.at(rank, displacement(disp)), op) }
     }
 
     /// [`get_accumulate`](Self::get_accumulate), with a layout for each of its three sides.
@@ -324,19 +302,12 @@ impl<'env, T: Element, K> Epoch<'env, T, K> {
         disp: usize,
         to: &Layout<T>,
     ) -> Result<()> {
-        let origin: Option<Side<'_>> =
-            (op != Op::NoOp).then(|| from.over(data, T::TYPE)).transpose()?;
-        let result = into.over(&raw mut *result, T::TYPE)?;
+        let [from, into, to] = [from, into, to].map(Layout::of_elements);
+        let result = into.over(&raw mut *result)?;
+        let origin = if op == Op::NoOp { result } else { from.over(data)? };
         // SAFETY: the layouts stay inside their buffers, which are borrowed until the operation is complete.
         self.fetch(Kind::GetAccumulate, rank, |window| unsafe {
-            window.transfer(
-                Some(op),
-                origin,
-                Some(result),
-                rank,
-                displacement(disp),
-                to.side(T::TYPE),
-            )
+            window.get_accumulate_with(origin, result, to.at(rank, displacement(disp)), op)
         })
     }
 }

@@ -4,10 +4,9 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use farside_core::Error as Refusal;
-use farside_core::transfer::Side;
 
-use crate::raw::{self, Dimension};
-use crate::{Error, ErrorClass, Result};
+use crate::raw::{self, Buffer, Dimension, Target};
+use crate::{Element, Error, ErrorClass, Result};
 
 /// Which elements of a buffer or a window an operation touches, and in what order.
 ///
@@ -103,17 +102,24 @@ impl<T: Pod> Layout<T> {
         self.len() == 0
     }
 
-    /// The layout as a target's side, with `element`s.
+    /// The same layout for an accumulate.
+    pub(crate) fn of_elements(&self) -> Self
+    where
+        T: Element,
+    {
+        Self(self.0.reinterpret(T::TYPE), PhantomData)
+    }
+
+    /// The layout at a target.
     #[inline]
-    pub(crate) fn side(&self, element: raw::Element) -> Side<'_> {
-        Side { start: 0, count: 1, layout: self.0.view().reinterpret(element) }
+    pub(crate) fn at(&self, rank: usize, disp: i64) -> Target<'_> {
+        Target { rank, disp, count: 1, layout: &self.0 }
     }
 
     /// The layout over `buffer`, if it stays inside that.
     #[inline]
-    pub(crate) fn over(&self, buffer: *const [T], element: raw::Element) -> Result<Side<'_>> {
-        let side = self.side(element);
-        let footprint = side.layout.footprint();
+    pub(crate) fn over(&self, buffer: *const [T]) -> Result<Buffer<'_>> {
+        let footprint = self.0.view().footprint();
         if footprint.low < 0 || footprint.high as u64 > (buffer.len() * size_of::<T>()) as u64 {
             let [low, high] =
                 [footprint.low, footprint.high].map(|byte| byte / size_of::<T>() as i64);
@@ -121,6 +127,6 @@ impl<T: Pod> Layout<T> {
                 format!("the layout spans elements {low}..{high} of a buffer of {}", buffer.len());
             return Err(Error::new(ErrorClass::Count, message));
         }
-        Ok(Side { start: buffer.expose_provenance() as u64, ..side })
+        Ok(Buffer { address: buffer.cast_mut().cast(), count: 1, layout: &self.0 })
     }
 }

@@ -77,6 +77,9 @@ impl Footprint {
     /// The footprint of `count` copies, `stride` apart, from `offset`.
     #[inline]
     pub fn repeated(self, offset: i64, count: u64, stride: i64) -> Result<Self, Error> {
+        if count == 1 && offset == 0 {
+            return Ok(self);
+        }
         if count == 0 || self.size == 0 {
             return Ok(Self::default());
         }

@@ -43,7 +43,7 @@ impl<'a> Transfer<'a> {
     /// does both. With an `op` it is atomic; [`Op::NoOp`] ignores `origin`.
     ///
     /// As with a message, a destination may have room to spare.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         op: Option<Op>,
         origin: Option<Side<'a>>,

@@ -31,11 +31,18 @@ impl Walkable for &Transfer<'_> {
         distance: u64,
         mut visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E> {
-        let target = Side { start: self.target.start.wrapping_add(distance), ..self.target };
-        let sides = [Some(&target), self.origin.as_ref(), self.result.as_ref()];
-        let Some((leader, [target, origin, result])) = self.followers(sides) else {
-            return zip(self.bytes, sides, &mut visit);
+        let mut leader = None;
+        let target = Follower::of(Some(&self.target), &mut leader);
+        let origin = Follower::of(self.origin.as_ref(), &mut leader);
+        let result = Follower::of(self.result.as_ref(), &mut leader);
+        let leader = leader.unwrap_or(&self.target);
+        // A leader with room to spare would walk too far.
+        let exact = leader.layout.footprint().size * leader.count == self.bytes;
+        let (Some(mut target), Some(origin), Some(result), true) = (target, origin, result, exact)
+        else {
+            return self.zip(distance, visit);
         };
+        target.start = target.start.wrapping_add(distance);
         let (mut runs, mut done) = (leader.layout.cursor(leader.count), 0);
         for run in &mut runs {
             let [target, origin, result] =
@@ -47,7 +54,8 @@ impl Walkable for &Transfer<'_> {
     }
 }
 
-/// A side that can keep in step with another's runs without being walked itself.
+/// A side that keeps in step with a leader's runs without being walked itself. Usually all can:
+/// they have one layout between them, or are contiguous.
 #[derive(Clone, Copy)]
 struct Follower {
     start: u64,
@@ -56,6 +64,19 @@ struct Follower {
 }
 
 impl Follower {
+    /// How `side` follows the `leader`, if it can. The first that is not contiguous becomes that.
+    #[inline(always)]
+    fn of<'s, 'a>(side: Option<&'s Side<'a>>, leader: &mut Option<&'s Side<'a>>) -> Option<Self> {
+        let Some(side) = side else { return Some(Self { start: 0, packed: true }) };
+        if let Some(Run { offset, count: 1, .. }) = side.layout.single_run(side.count) {
+            return Some(Self { start: side.start.wrapping_add_signed(offset), packed: true });
+        }
+        let alike = leader
+            .replace(side)
+            .is_none_or(|other| other.count == side.count && other.layout.is(&side.layout));
+        alike.then_some(Self { start: side.start, packed: false })
+    }
+
     /// Its blocks for the leader's `run`, which comes after `done` bytes.
     #[inline(always)]
     fn at(self, run: &Run, done: u64) -> Blocks {
@@ -66,57 +87,25 @@ impl Follower {
 }
 
 impl<'a> Transfer<'a> {
-    /// In the usual case that the sides have one layout between them, or are contiguous: a side
-    /// that has that layout, and how each follows it.
-    #[inline(always)]
-    fn followers<'s>(
+    /// Walks each side on its own, whatever their layouts.
+    #[inline(never)]
+    fn zip<E>(
         &self,
-        sides: [Option<&'s Side<'a>>; 3],
-    ) -> Option<(&'s Side<'a>, [Follower; 3])> {
-        let mut leader: Option<&Side> = None;
-        let mut followers = [Follower { start: 0, packed: true }; 3];
-        for (side, follower) in sides.into_iter().zip(&mut followers) {
-            let Some(side) = side else { continue };
-            *follower = match side.layout.single_run(side.count) {
-                Some(Run { offset, count: 1, .. }) => {
-                    Follower { start: side.start.wrapping_add_signed(offset), packed: true }
-                }
-                _ if leader.is_some_and(|other| {
-                    other.count != side.count || !other.layout.is(&side.layout)
-                }) =>
-                {
-                    return None;
-                }
-                _ => {
-                    leader = Some(side);
-                    Follower { start: side.start, packed: false }
-                }
-            };
-        }
-        // A leader with room to spare would walk too far.
-        let leader = leader.or(sides[0])?;
-        (leader.layout.footprint().size * leader.count == self.bytes).then_some((leader, followers))
+        distance: u64,
+        mut visit: impl FnMut(&Piece) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // Made in two steps so that it is never moved: its cursors' stacks take kilobytes.
+        let mut pieces = Pieces::new();
+        pieces.begin(self);
+        pieces.try_for_each(|piece| visit(&piece.shifted(distance)))
     }
 
     /// The operation as pieces, in the layouts' order, for a caller that must pause between them.
     pub fn pieces(&self) -> Pieces<'a> {
-        let mut pieces = Pieces::new(self.bytes);
-        pieces.begin([Some(&self.target), self.origin.as_ref(), self.result.as_ref()]);
+        let mut pieces = Pieces::new();
+        pieces.begin(self);
         pieces
     }
-}
-
-/// Walks the target, origin and result, whatever their layouts.
-#[inline(never)]
-fn zip<E>(
-    bytes: u64,
-    sides: [Option<&Side<'_>>; 3],
-    visit: &mut impl FnMut(&Piece) -> Result<(), E>,
-) -> Result<(), E> {
-    // Made in two steps so that it is never moved: its cursors' stacks take kilobytes.
-    let mut pieces = Pieces::new(bytes);
-    pieces.begin(sides);
-    pieces.try_for_each(|piece| visit(&piece))
 }
 
 /// One side's place in its layout.
@@ -188,12 +177,14 @@ pub struct Pieces<'a> {
 
 impl<'a> Pieces<'a> {
     #[inline(always)]
-    fn new(bytes: u64) -> Self {
-        Self { left: bytes, target: Walk::absent(), origin: Walk::absent(), result: Walk::absent() }
+    fn new() -> Self {
+        Self { left: 0, target: Walk::absent(), origin: Walk::absent(), result: Walk::absent() }
     }
 
     #[inline(always)]
-    fn begin(&mut self, sides: [Option<&Side<'a>>; 3]) {
+    fn begin(&mut self, transfer: &Transfer<'a>) {
+        self.left = transfer.bytes;
+        let sides = [Some(&transfer.target), transfer.origin.as_ref(), transfer.result.as_ref()];
         for (walk, side) in
             [&mut self.target, &mut self.origin, &mut self.result].into_iter().zip(sides)
         {

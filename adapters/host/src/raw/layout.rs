@@ -56,6 +56,11 @@ impl Layout {
         Self(self.0.clone().with_extent(extent))
     }
 
+    /// The same bytes as elements of another type. Every block must be a whole number of them.
+    pub(crate) fn reinterpret(&self, element: Element) -> Self {
+        Self(self.0.clone().reinterpret(element))
+    }
+
     /// The bytes that one copy touches.
     #[inline]
     pub fn size(&self) -> u64 {

@@ -47,13 +47,6 @@ impl<'a> Buffer<'a> {
     }
 }
 
-impl<'a> Target<'a> {
-    #[inline]
-    fn side(self) -> Side<'a> {
-        Side { start: 0, count: self.count, layout: self.layout.view() }
-    }
-}
-
 /// # Safety of the operations
 ///
 /// An origin buffer must be valid for reads during the call, and is free again when it returns. A
@@ -374,18 +367,17 @@ impl Window {
         outcome.map_err(|error| self.group.explain(error))
     }
 
-    /// Any operation but a compare-and-swap. The target's side starts at `disp`.
-    #[inline(never)]
-    pub(crate) unsafe fn transfer(
+    /// Any operation with layouts.
+    #[inline(always)]
+    unsafe fn transfer(
         &self,
         op: Option<Op>,
         origin: Option<Side<'_>>,
         result: Option<Side<'_>>,
-        rank: usize,
-        disp: i64,
-        target: Side<'_>,
+        Target { rank, disp, count, layout }: Target<'_>,
     ) -> Result<()> {
-        let transfer = Transfer::new(op, origin, result, target)?;
+        let transfer =
+            Transfer::new(op, origin, result, Side { start: 0, count, layout: layout.view() })?;
         let footprint = transfer.footprint();
         let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
         // SAFETY: the caller's promises, passed on.
@@ -393,21 +385,21 @@ impl Window {
     }
 
     /// [`put`](Self::put) with layouts.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn put_with(&self, origin: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, origin.side(), None, target.rank, target.disp, target.side()) }
+        unsafe { self.transfer(None, origin.side(), None, target) }
     }
 
     /// [`get`](Self::get) with layouts.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn get_with(&self, result: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, None, result.side(), target.rank, target.disp, target.side()) }
+        unsafe { self.transfer(None, None, result.side(), target) }
     }
 
     /// [`accumulate`](Self::accumulate) with layouts.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn accumulate_with(
         &self,
         origin: Buffer<'_>,
@@ -415,13 +407,11 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe {
-            self.transfer(Some(op), origin.side(), None, target.rank, target.disp, target.side())
-        }
+        unsafe { self.transfer(Some(op), origin.side(), None, target) }
     }
 
     /// [`get_accumulate`](Self::get_accumulate) with layouts.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn get_accumulate_with(
         &self,
         origin: Buffer<'_>,
@@ -430,16 +420,7 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe {
-            self.transfer(
-                Some(op),
-                origin.side(),
-                result.side(),
-                target.rank,
-                target.disp,
-                target.side(),
-            )
-        }
+        unsafe { self.transfer(Some(op), origin.side(), result.side(), target) }
     }
 
     /// Checks that an access epoch to `rank` is open.

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Compiled;
+use super::{Compiled, Datatype};
 use super::compile::compile;
 use super::recipe::Recipe;
 use crate::error::{Failure, Result};
 use crate::handle::{Handle, HandlePlace};
 use crate::host::{Class, host};
-use crate::threads::Serialized;
+use crate::threads::{Serialized, concurrent};
 
 const REMEMBERED: usize = 256;
 
@@ -79,12 +79,23 @@ fn with_cache<R>(change: impl FnOnce(&mut Cache) -> R) -> R {
 
 /// The layouts of a type that is not in the table of predefined ones.
 #[inline]
-pub fn compiled(handle: Handle) -> Result<Arc<Compiled>> {
-    with_cache(|cache| cache.get(handle).cloned()).map_or_else(|| first_use(handle), Ok)
+pub fn datatype(handle: Handle) -> Result<Datatype> {
+    with_cache(|cache| cache.get(handle).map(lend)).map_or_else(|| first_use(handle), Ok)
+}
+
+/// Layouts that the cache keeps. Counting a reference costs as much as a small operation.
+#[inline]
+fn lend(compiled: &Arc<Compiled>) -> Datatype {
+    if concurrent() {
+        return Datatype::Shared(Arc::clone(compiled));
+    }
+    // SAFETY: only `Type_free` takes them out of the cache. No other thread is in MPI, and this one
+    // runs nothing of the host's or the program's while an operation has its layouts.
+    Datatype::Borrowed(unsafe { &*Arc::as_ptr(compiled) })
 }
 
 #[inline(never)]
-fn first_use(handle: Handle) -> Result<Arc<Compiled>> {
+fn first_use(handle: Handle) -> Result<Datatype> {
     if handle == host().datatype_null || handle == Handle(0) {
         return Err(Failure::new(Class::Type, "a datatype is MPI_DATATYPE_NULL"));
     }
@@ -101,8 +112,8 @@ fn first_use(handle: Handle) -> Result<Arc<Compiled>> {
         None => compile_and_remember(handle, recipe, slot)?,
     };
     IN_USE.store(true, Ordering::Relaxed);
-    with_cache(|cache| cache.insert(handle, compiled.clone()));
-    Ok(compiled)
+    let datatype = lend(&compiled);
+with_cache(|cache| cache.insert(handle, compiled)); Ok(datatype)
 }
 
 #[inline(never)]

@@ -29,12 +29,12 @@ pub fn compile(datatype: Handle, recipe: &Recipe, depth: usize) -> Result<Compil
     let mut parts = SmallVec::<[Datatype; 2]>::new();
     for &part in &recipe.types {
         parts.push(match (predefined::tables().compiled(part), derived.get(&part)) {
-            (Some(compiled), _) => Datatype::Predefined(compiled),
-            (None, Some(compiled)) => Datatype::Derived(Arc::clone(compiled)),
+            (Some(compiled), _) => Datatype::Borrowed(compiled),
+            (None, Some(compiled)) => Datatype::Shared(Arc::clone(compiled)),
             (None, None) => {
                 let compiled = Arc::new(compile(part, &Recipe::of(part)?, depth + 1)?);
                 derived.insert(part, Arc::clone(&compiled));
-                Datatype::Derived(compiled)
+                Datatype::Shared(compiled)
             }
         });
     }

@@ -38,12 +38,12 @@ impl Compiled {
     }
 }
 
-/// A datatype's layouts, which stay valid even if another thread frees the type.
+/// A datatype's layouts, for the length of one call, even if another thread frees the type.
 pub enum Datatype {
-    /// One in the table of predefined types.
-    Predefined(&'static Compiled),
+    /// One that nothing can free during this call: it is predefined, or there is only this thread.
+Borrowed(&'static Compiled),
     /// Any other.
-    Derived(Arc<Compiled>),
+    Shared(Arc<Compiled>),
 }
 
 impl Datatype {
@@ -51,8 +51,8 @@ impl Datatype {
     #[inline(always)]
     pub fn new(tables: &'static Tables, handle: Handle) -> Result<Self> {
         match tables.compiled(handle) {
-            Some(compiled) => Ok(Self::Predefined(compiled)),
-            None => cache::compiled(handle).map(Self::Derived),
+            Some(compiled) => Ok(Self::Borrowed(compiled)),
+            None => cache::datatype(handle),
         }
     }
 
@@ -63,8 +63,8 @@ impl Datatype {
 
     fn compiled(&self) -> &Compiled {
         match self {
-            Self::Predefined(compiled) => compiled,
-            Self::Derived(compiled) => compiled,
+            Self::Borrowed(compiled) => compiled,
+            Self::Shared(compiled) => compiled,
         }
     }
 
