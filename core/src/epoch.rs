@@ -89,12 +89,6 @@ impl Access {
         self.0.load(Relaxed) >= UNCHECKED
     }
 
-    /// Whether the target is in the group of the open start epoch.
-    #[inline]
-    pub fn is_started(&self) -> bool {
-        self.0.load(Relaxed) == STARTED
-    }
-
     /// Records that the target joins, or leaves, a start epoch.
     #[inline]
     pub fn set_started(&self, started: bool) {

@@ -85,23 +85,29 @@ impl Request {
     }
 }
 
-/// Short for the last [`Verb::Operate`] request, which had one block and fetched nothing, at
-/// another offset. Programs issue long runs of operations that differ in nothing else.
+/// Short for the last request that carried one block of an operation, with another offset and
+/// length. Runs of small operations, and the blocks of a scattered one, differ in nothing else.
+///
+/// From the lowest bit: [`Verb::Again`], 16 bits of length, and the offset's signed change.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(transparent)]
-pub struct Again(U64);
+pub struct Again(I64);
 
 impl Again {
-    /// The record for `offset`, unless that needs more than the 56 bits after the verb.
+    /// The record for `len` bytes, `step` from the last offset, if both fit.
     #[inline(always)]
-    pub fn new(offset: u64) -> Option<Self> {
-        (offset >> 56 == 0).then(|| Self(U64::new(offset << 8 | Verb::Again as u64)))
+    pub fn new(step: i64, len: u64) -> Option<Self> {
+        let fits = len >> 16 == 0 && step << 24 >> 24 == step;
+        fits.then(|| Self(I64::new(step << 24 | (len as i64) << 8 | Verb::Again as i64)))
     }
 
-    /// The offset, unless these bytes begin some other record.
+    /// The request meant, unless these bytes begin some other record.
     #[inline(always)]
-    pub fn offset(self) -> Option<u64> {
-        (self.0.get() as u8 == Verb::Again as u8).then(|| self.0.get() >> 8)
+    pub fn after(self, last: &Request) -> Option<Request> {
+        let word = self.0.get();
+        let offset = last.offset.get().wrapping_add_signed(word >> 24).into();
+        let blocks = (u64::from((word >> 8) as u16) | 1 << 48).into();
+        (word as u8 == Verb::Again as u8).then_some(Request { offset, blocks, ..*last })
     }
 }
 
@@ -166,6 +172,14 @@ pub struct Reply {
     pub element: Element,
     /// A length or a window, as `answer` says.
     pub value: U32,
+}
+
+impl Reply {
+    /// A reply about `action`.
+    #[inline(always)]
+    pub fn new(answer: Answer, reason: Reason, action: Action, value: u32) -> Self {
+        Self { answer, reason, kind: action.kind, element: action.element, value: value.into() }
+    }
 }
 
 /// The figures of a refusal.
@@ -269,6 +283,19 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub(crate) fn advance(&mut self, bytes: u64) {
         self.len += bytes.min(self.room()) as usize;
+    }
+
+    /// Where the next reply's data goes.
+    #[inline(always)]
+    pub(crate) fn data(&mut self) -> *mut u8 {
+        self.rest().as_mut_ptr().wrapping_add(size_of::<Reply>())
+    }
+
+    /// Appends the reply whose `len` bytes have been written [there](Self::data).
+    #[inline(always)]
+    pub(crate) fn put_data(&mut self, action: Action, len: u64) {
+        self.put(&Reply::new(Answer::Data, Reason::None, action, len as u32));
+        self.advance(padded(len));
     }
 
     /// Appends a record that the caller has found room for.

@@ -224,14 +224,14 @@ impl Part {
         pieces: &impl Walkable,
     ) -> Result<()> {
         if let Some(distance) = distance {
-            let (kernel, grip) = (KERNELS.find(action)?, self.stripes.grip(self.pid));
+            let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
             stats::DIRECT.add(1);
             pieces.try_each(
                 self.base.wrapping_add(offset),
                 #[inline(always)]
-                |piece| {
+                move |piece| {
                     // SAFETY: the promises made to `operate`.
-                    unsafe { self.direct(&grip, action, kernel, piece, distance) }
+                    unsafe { self.direct(grip, action, kernel, piece, distance) }
                 },
             )
         } else {
@@ -239,7 +239,7 @@ impl Part {
             pieces.try_each(
                 offset,
                 #[inline(always)]
-                |piece| {
+                move |piece| {
                     // SAFETY: as above.
                     unsafe { sender.send(self.handle, self.rank, action, piece) }
                 },

@@ -112,15 +112,17 @@ struct Fetch {
 /// An origin's end of its link to one target, with room for `FETCHES` unanswered fetches.
 #[derive(Debug, Default)]
 pub struct Origin<const FETCHES: usize> {
-    /// The window, action and length that an [`Again`] would repeat.
-    last: Option<(Handle, Action, u64)>,
+    /// The window, action and verb that an [`Again`] would repeat, as one word, or 0.
+    last: u64,
+    /// The offset that it would count from.
+    last_offset: u64,
     fetches: heapless::Deque<Fetch, FETCHES>,
 }
 
 impl<const FETCHES: usize> Origin<FETCHES> {
     /// A link with nothing under way.
     pub const fn new() -> Self {
-        Self { last: None, fetches: heapless::Deque::new() }
+        Self { last: 0, last_offset: 0, fetches: heapless::Deque::new() }
     }
 
     /// How many fetches are unanswered.
@@ -211,22 +213,20 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         let (operands, fetches) = (action.operands(), action.kind.fetches());
         let Piece { len, count, origin, result, .. } = *piece;
         let before = batch.requests.written();
-        let this = (first && count == 1 && !fetches).then_some((window, action, len));
+        let verb = if first { Verb::Operate } else { Verb::OperateMore };
+        let codes = [verb as u8, action.kind as u8, action.op as u8, action.element as u8 + 1];
+        let this = if count == 1 {
+            u64::from(window.0) << 32 | u64::from(u32::from_le_bytes(codes))
+        } else {
+            0
+        };
+        let again = Again::new(piece.target.start.wrapping_sub(self.last_offset) as i64, len);
         // Each batch stands alone, so that a link may have a new session for each.
-        match Again::new(piece.target.start)
-            .filter(|_| this.is_some() && this == self.last && before != 0)
-        {
+        match again.filter(|_| this != 0 && this == self.last && before != 0) {
             Some(again) => batch.requests.put(&again),
-            None => {
-                batch.header(
-                    if first { Verb::Operate } else { Verb::OperateMore },
-                    action,
-                    window,
-                    piece,
-                );
-                self.last = this;
-            }
+            None => batch.header(verb, action, window, piece),
         }
+        (self.last, self.last_offset) = (this, piece.target.start);
         observer.record(Event::Header, (batch.requests.written() - before) as u64, start);
         if operands != 0 {
             let block = len * operands;

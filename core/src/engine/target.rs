@@ -2,6 +2,7 @@
 
 use zerocopy::little_endian::U64;
 
+use crate::Error;
 use crate::kernel::{Kernel, Kernels};
 use crate::lock::{LockKind, Ticket};
 use crate::observe::{Event, Observer};
@@ -9,7 +10,6 @@ use crate::region::{self, Region};
 use crate::transfer::{Action, Blocks, Kind, Piece};
 use crate::window::Handle;
 use crate::wire::{self, Again, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
-use crate::{Element, Error};
 
 /// A target's windows, as an adapter shows them to the engine.
 pub trait Windows {
@@ -110,20 +110,13 @@ impl<const LOCKS: usize> Session<LOCKS> {
             if replies.room() < wire::reply_room(fetched) {
                 break;
             }
-            let reply = |answer, reason, value: u32| Reply {
-                answer,
-                reason,
-                kind: action.kind,
-                element: action.element,
-                value: value.into(),
-            };
+            let reply = |answer, reason, value| Reply::new(answer, reason, action, value);
 
             let handle = Handle(request.window.get());
             // A lock or a flush may come between an operation's records, and is no part of it.
             let in_operation = operates || matches!(verb, Verb::Check | Verb::CheckMore);
             self.skipping &= !matches!(verb, Verb::Operate | Verb::Check);
-            let data = replies.rest().as_mut_ptr().wrapping_add(size_of::<Reply>());
-            piece.result = Blocks::packed(data, piece.len);
+            piece.result = Blocks::packed(replies.data(), piece.len);
             let outcome = match (verb, windows.window(handle)) {
                 _ if self.skipping && in_operation => Ok(()),
                 (Verb::Flush, _) => {
@@ -147,26 +140,19 @@ impl<const LOCKS: usize> Session<LOCKS> {
             if fetched != 0 && self.skipping {
                 replies.put(&reply(Answer::Skipped, Reason::None, 0));
             } else if fetched != 0 {
-                replies.put(&reply(Answer::Data, Reason::None, fetched as u32));
-                replies.advance(wire::padded(fetched));
+                replies.put_data(action, fetched);
             }
 
-            let event = match verb {
-                Verb::Operate => Event::request(action.kind),
-                Verb::OperateMore if piece.count > 1 => Event::LayoutFragment,
-                Verb::OperateMore => Event::DataFragment,
-                _ => Event::Control,
-            };
-            observer.record(event, bytes, start);
+            observer.record(event(verb, action, piece.count), bytes, start);
             rest = after;
 
-            if verb == Verb::Operate {
-                self.last = Some(request).filter(|_| piece.count == 1 && fetched == 0);
+            if operates {
+                self.last = Some(request).filter(|_| piece.count == 1);
                 if !self.skipping
-                    && rest.first() == Some(&(Verb::Again as u8))
-                    && let Some(last) = self.last
+                    && is_again(rest)
+                    && let Some(last) = &mut self.last
                 {
-                    rest = repeat(windows, last, rest, observer)?;
+                    rest = repeat(windows, last, rest, replies, observer)?;
                 }
             }
         }
@@ -181,14 +167,7 @@ impl<const LOCKS: usize> Session<LOCKS> {
             lock.granted = replies.room() >= size_of::<Reply>() as u64
                 && windows.window(lock.window).is_some_and(|window| window.is_granted(lock.ticket));
             if lock.granted {
-                let (answer, reason, value) = (Answer::Granted, Reason::None, lock.window.0.into());
-                replies.put(&Reply {
-                    answer,
-                    reason,
-                    kind: Kind::Put,
-                    element: Element::Byte,
-                    value,
-                });
+                replies.put(&Reply::new(Answer::Granted, Reason::None, Action::PUT, lock.window.0));
             }
         }
     }
@@ -220,11 +199,11 @@ type Parsed<'a> = (Request, Piece, &'a [u8]);
 /// Splits one request, with its piece, off the front of `input` if all of it has arrived.
 #[inline(always)]
 fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Error> {
-    let Some((start, after)) = wire::read::<Again>(input)? else { return Ok(None) };
-    let header = match (start.offset(), last) {
-        (None, _) => wire::read::<Request>(input)?,
-        (Some(offset), Some(last)) => Some((Request { offset: offset.into(), ..last }, after)),
-        (Some(_), None) => return Err(Error::Malformed { what: "a repeat of nothing" }),
+    let header = if is_again(input) {
+        let last = last.ok_or(Error::Malformed { what: "a repeat of nothing" })?;
+        wire::read::<Again>(input)?.and_then(|(again, after)| Some((again.after(&last)?, after)))
+    } else {
+        wire::read::<Request>(input)?
     };
     let Some((request, mut rest)) = header else { return Ok(None) };
     let (len, count, action) = (request.block_len(), request.count(), request.action);
@@ -238,12 +217,7 @@ fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Erro
     let piece = Piece { len, count, target, origin, result: Blocks::default() };
 
     if let Verb::Operate | Verb::OperateMore = request.verb {
-        let unit = action.unit();
-        let whole = match action.kind {
-            Kind::CompareAndSwap => action.element.is_comparable() && len == unit && count == 1,
-            _ => len == unit || unit == 1 || len % unit == 0,
-        };
-        if !whole || !(1..=u32::MAX.into()).contains(&piece.bytes()) {
+        if !is_possible(action, &piece) {
             return Err(Error::Malformed { what: "a fragment of impossible length" });
         }
         let data = usize::try_from(wire::padded(block * count)).ok();
@@ -253,16 +227,44 @@ fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Erro
     Ok(Some((request, piece, rest)))
 }
 
-/// Serves the repeats of `last` at the front of `input` for as long as they stay in its region, and
-/// returns the rest. It has been applied, so only their offsets need checking.
+#[inline(always)]
+fn is_again(input: &[u8]) -> bool {
+    input.first() == Some(&(Verb::Again as u8))
+}
+
+/// Whether an origin engine could have sent a fragment of this length.
+#[inline(always)]
+fn is_possible(action: Action, piece: &Piece) -> bool {
+    let (len, unit) = (piece.len, action.unit());
+    let whole = match action.kind {
+        Kind::CompareAndSwap => action.element.is_comparable() && len == unit && piece.count == 1,
+        _ if unit.is_power_of_two() => len & (unit - 1) == 0,
+        _ => len % unit == 0,
+    };
+    whole && (1..=u32::MAX.into()).contains(&piece.bytes())
+}
+
+#[inline(always)]
+fn event(verb: Verb, action: Action, blocks: u64) -> Event {
+    match verb {
+        Verb::Operate => Event::request(action.kind),
+        Verb::OperateMore if blocks > 1 => Event::LayoutFragment,
+        Verb::OperateMore => Event::DataFragment,
+        _ => Event::Control,
+    }
+}
+
+/// Serves the repeats of `last` at the front of `input`, with its window, kernel and region found
+/// once, and returns the rest. Whatever is not plain sailing it leaves to [`Session::serve`].
 #[inline(never)]
 fn repeat<'a, W: Windows>(
     windows: &W,
-    last: Request,
+    last: &mut Request,
     mut input: &'a [u8],
+    replies: &mut Writer<'_>,
     observer: &impl Observer,
 ) -> Result<&'a [u8], W::Error> {
-    let (action, len) = (last.action, last.block_len());
+    let Request { verb, action, .. } = *last;
     let (Some(window), Ok(kernel)) =
         (windows.window(Handle(last.window.get())), W::KERNELS.find(action))
     else {
@@ -272,21 +274,26 @@ fn repeat<'a, W: Windows>(
         Some(size) => 0..size,
         None => window.region(last.offset.get())?.map_or(0..0, |region| region.range()),
     };
-    let data = wire::padded(len * action.operands()) as usize;
+    let (operands, fetches) = (action.operands(), action.kind.fetches());
     while let Some((again, after)) = wire::read::<Again>(input)?
-        && let (Some(offset), Some(rest)) = (again.offset(), after.get(data..))
+        && let Some(request) = again.after(last)
+        && let len = request.block_len()
+        && let Some(rest) = after.get(wire::padded(len * operands) as usize..)
     {
-        let (start, piece) = (
-            observer.start(),
-            Piece::contiguous(offset, len, after.as_ptr(), core::ptr::null_mut()),
-        );
-        if !piece.lies_within(range.clone()) {
+        let start = observer.start();
+        let piece = Piece::contiguous(request.offset.get(), len, after.as_ptr(), replies.data());
+        let answerable = !fetches || replies.room() >= wire::reply_room(len);
+        if !(answerable && is_possible(action, &piece) && piece.lies_within(range.clone())) {
             break;
         }
-        // SAFETY: the block is inside the window, its operands are in `input`, and it fetches nothing.
+        // SAFETY: the block is whole elements inside the window, its operands are in `input`, and
+        // its result has room.
         unsafe { window.apply(action, kernel, &piece)? };
-        observer.record(Event::request(action.kind), len, start);
-        input = rest;
+        if fetches {
+            replies.put_data(action, len);
+        }
+        observer.record(event(verb, action, 1), len, start);
+        (last.offset, input) = (request.offset, rest);
     }
     Ok(input)
 }

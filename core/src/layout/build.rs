@@ -1,6 +1,6 @@
 //! Compiles layouts from smaller ones.
 
-use super::{END, Footprint, Layout, MAX_DEPTH, Node, View};
+use super::{FOLLOWING, Footprint, Layout, MAX_DEPTH, Node, View};
 use crate::window::Storage;
 use crate::{Element, Error};
 
@@ -80,6 +80,7 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
         Self { nodes, ends: None, newest: None, imported, footprint, element: None, depth: 0 }
     }
 
+    #[inline(always)]
     fn add(&mut self, offset: i64, count: u64, part: View<'a>) -> Result<(), Error> {
         let added = part.footprint.repeated(offset, count, part.extent)?;
         let so_far = self.footprint;
@@ -98,7 +99,7 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
             return Ok(());
         }
 
-        let root = self.import(part)?;
+        let root = if part.root.len == 0 { self.import(part)? } else { part.root };
         let (mut node, depth) = match root.repeated(count, part.extent) {
             Some(node) => (node, part.depth),
             None => {
@@ -120,12 +121,13 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
     }
 
     /// Copies a part's nodes in, and returns its root as it reads here.
+    #[inline(never)]
     fn import(&mut self, part: View<'a>) -> Result<Node, Error> {
         let moved = |node: Node, by: u32| {
-            let shift = |index| if index == END { END } else { index + by };
+            let shift = |index| if index >= FOLLOWING { index } else { index + by };
             Node { first: shift(node.first), next: shift(node.next), ..node }
         };
-        if !part.nodes.is_empty() && !core::ptr::eq(part.nodes, self.imported.0) {
+        if !core::ptr::eq(part.nodes, self.imported.0) {
             let by = self.nodes.as_ref().len() as u32;
             for &node in part.nodes {
                 self.store(moved(node, by))?;
@@ -135,9 +137,10 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
         Ok(moved(part.root, self.imported.1))
     }
 
+    #[inline(always)]
     fn store(&mut self, node: Node) -> Result<u32, Error> {
         // Half the range of an index, so that shifting one cannot overflow.
-        const LIMIT: usize = END as usize / 2;
+        const LIMIT: usize = FOLLOWING as usize / 2;
         let index = self.nodes.as_ref().len();
         if index == LIMIT || self.nodes.push(node).is_err() {
             return Err(Error::Full { what: "layout blocks", limit: index });
@@ -145,11 +148,24 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
         Ok(index as u32)
     }
 
+    #[inline(always)]
     fn link(&mut self, node: Node) -> Result<(), Error> {
+        // Any two blocks of one length make a stride, but a loop of two is slower than none.
+        if node.len != 0 && node.count == 2 {
+            let first = Node { offset: node.offset, ..Node::bytes(node.len) };
+            self.link_one(first)?;
+            return self.link_one(Node { offset: node.offset.wrapping_add(node.stride), ..first });
+        }
+        self.link_one(node)
+    }
+
+    #[inline(always)]
+    fn link_one(&mut self, node: Node) -> Result<(), Error> {
         let index = self.store(node)?;
         let (first, last) = self.ends.unwrap_or((index, index));
         if last != index {
-            self.nodes.as_mut()[last as usize].next = index;
+            self.nodes.as_mut()[last as usize].next =
+                if last + 1 == index { FOLLOWING } else { index };
         }
         self.ends = Some((first, index));
         Ok(())
@@ -172,6 +188,7 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
 }
 
 /// One node for `a` and then the single block `b`, if `b` lengthens it or continues its stride.
+#[inline(always)]
 fn merge(a: Node, b: Node) -> Option<Node> {
     if a.len == 0 || b.len == 0 || b.count != 1 {
         return None;

@@ -1,6 +1,6 @@
 //! Walks a layout, one strided run at a time.
 
-use super::{END, MAX_DEPTH, Node, View};
+use super::{END, FOLLOWING, MAX_DEPTH, Node, View};
 
 /// `count` blocks of `len` bytes, `stride` apart, from `offset`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,19 @@ pub struct Run {
     pub len: u64,
     pub count: u64,
     pub stride: i64,
+}
+
+impl Node {
+    /// The loop, in a list that begins at `base`.
+    #[inline(always)]
+    fn run(&self, base: i64) -> Run {
+        Run {
+            offset: base.wrapping_add(self.offset),
+            len: self.len,
+            count: self.count,
+            stride: self.stride,
+        }
+    }
 }
 
 /// A loop over a list that the walk is inside.
@@ -54,8 +67,8 @@ impl<'a> View<'a> {
     /// The only run of `count` copies, if they make just one.
     #[inline]
     pub fn single_run(&self, count: u64) -> Option<Run> {
-        let (Node { offset, len, count, stride, .. }, copies) = self.copies(count);
-        (copies == 1 && len != 0).then_some(Run { offset, len, count, stride })
+        let (node, copies) = self.copies(count);
+        (copies == 1 && node.len != 0).then(|| node.run(0))
     }
 
     /// A node, and how many times it must be walked to give `count` copies.
@@ -69,6 +82,29 @@ impl<'a> View<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    /// Calls `visit` on each remaining run until it fails, faster than iterating: within a list of
+    /// plain blocks the walk stays in registers.
+    #[inline(always)]
+    pub fn try_each<E>(&mut self, mut visit: impl FnMut(Run) -> Result<(), E>) -> Result<(), E> {
+        while let Some(mut run) = self.next() {
+            let (base, from) = self.stack.last().map_or((0, END), |frame| (frame.offset, frame.at));
+            let (nodes, mut at) = (self.nodes, from);
+            loop {
+                visit(run)?;
+                let Some(node) =
+                    nodes.get(at as usize).filter(|node| node.len != 0 && node.next == FOLLOWING)
+                else {
+                    break;
+                };
+                (run, at) = (node.run(base), at + 1);
+            }
+            if let Some(frame) = self.stack.last_mut() {
+                frame.at = at;
+            }
+        }
+        Ok(())
+    }
+
     /// A cursor with no runs.
     #[inline(always)]
     pub(crate) fn empty() -> Self {
@@ -93,7 +129,7 @@ impl Iterator for Cursor<'_> {
             let (node, base) = match self.stack.last_mut() {
                 Some(frame) if frame.at != END => {
                     let node = *self.nodes.get(frame.at as usize)?;
-                    frame.at = node.next;
+                    frame.at = if node.next == FOLLOWING { frame.at + 1 } else { node.next };
                     (node, frame.offset)
                 }
                 Some(frame) if frame.left != 0 => {
@@ -113,11 +149,11 @@ impl Iterator for Cursor<'_> {
                     (copy, 0)
                 }
             };
-            let Node { len, count, stride, first, .. } = node;
-            let offset = base.wrapping_add(node.offset);
+            let run @ Run { offset, len, count, stride } = node.run(base);
             if len != 0 {
-                return Some(Run { offset, len, count, stride });
+                return Some(run);
             }
+            let first = node.first;
             // A layout that compiled is no deeper than the stack.
             self.stack.push(Frame { offset, stride, left: count - 1, first, at: first }).ok()?;
         }

@@ -17,6 +17,9 @@ pub const MAX_DEPTH: usize = 128;
 /// The end of a list of nodes.
 const END: u32 = u32::MAX;
 
+/// In place of an index: the node stored right after. A walk then need not wait for the link.
+const FOLLOWING: u32 = END - 1;
+
 /// One loop: `count` repeats of a body, `stride` bytes apart, from `offset`.
 ///
 /// The body is `len` contiguous bytes, or, where `len` is 0, the list that begins at `first`.

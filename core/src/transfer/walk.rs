@@ -43,14 +43,16 @@ impl Walkable for &Transfer<'_> {
             return self.zip(distance, visit);
         };
         target.start = target.start.wrapping_add(distance);
-        let (mut runs, mut done) = (leader.layout.cursor(leader.count), 0);
-        for run in &mut runs {
-            let [target, origin, result] =
-                [target.at(&run, done), origin.at(&run, done), result.at(&run, done)];
-            visit(&Piece { len: run.len, count: run.count, target, origin, result })?;
-            done += run.len * run.count;
-        }
-        Ok(())
+        let mut done = 0;
+        leader.layout.cursor(leader.count).try_each(
+            #[inline(always)]
+            |run| {
+                let [target, origin, result] =
+                    [target.at(&run, done), origin.at(&run, done), result.at(&run, done)];
+                done += run.len * run.count;
+                visit(&Piece { len: run.len, count: run.count, target, origin, result })
+            },
+        )
     }
 }
 

@@ -6,7 +6,7 @@
 use std::ptr;
 
 use farside_core::apply;
-use farside_core::transfer::{Action, Piece, Side, Transfer, Walkable};
+use farside_core::transfer::{Action, Kind, Piece, Side, Transfer, Walkable};
 use farside_shm::{KERNELS, stats};
 
 use super::window::Peer;
@@ -346,8 +346,7 @@ impl Window {
         let Some((low, span)) = bounds else { return Ok(()) };
         // A dynamic window may have mapped regions too.
         unflushed.note(
-            action.kind != Action::GET.kind
-                && (!part.is_ringed() || self.flavor == Flavor::Dynamic),
+            action.kind != Kind::Get && (!part.is_ringed() || self.flavor == Flavor::Dynamic),
         );
         // SAFETY: the pieces are whole elements inside the part, or are checked against its regions.
         // The caller vouches for the buffers.
@@ -371,6 +370,7 @@ impl Window {
     #[inline(always)]
     unsafe fn transfer(
         &self,
+        kind: Kind,
         op: Option<Op>,
         origin: Option<Side<'_>>,
         result: Option<Side<'_>>,
@@ -378,24 +378,27 @@ impl Window {
     ) -> Result<()> {
         let transfer =
             Transfer::new(op, origin, result, Side { start: 0, count, layout: layout.view() })?;
+        // The same action, but with a kind that the compiler can see, so that it specializes the loop.
+        let mut action = transfer.action();
+        action.kind = kind;
         let footprint = transfer.footprint();
         let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.operate(transfer.action(), rank, disp, bounds, &transfer) }
+        unsafe { self.operate(action, rank, disp, bounds, &transfer) }
     }
 
     /// [`put`](Self::put) with layouts.
     #[inline(never)]
     pub unsafe fn put_with(&self, origin: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, origin.side(), None, target) }
+        unsafe { self.transfer(Kind::Put, None, origin.side(), None, target) }
     }
 
     /// [`get`](Self::get) with layouts.
     #[inline(never)]
     pub unsafe fn get_with(&self, result: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(None, None, result.side(), target) }
+        unsafe { self.transfer(Kind::Get, None, None, result.side(), target) }
     }
 
     /// [`accumulate`](Self::accumulate) with layouts.
@@ -407,7 +410,7 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Some(op), origin.side(), None, target) }
+        unsafe { self.transfer(Kind::Accumulate, Some(op), origin.side(), None, target) }
     }
 
     /// [`get_accumulate`](Self::get_accumulate) with layouts.
@@ -420,12 +423,14 @@ impl Window {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Some(op), origin.side(), result.side(), target) }
+        unsafe {
+            self.transfer(Kind::GetAccumulate, Some(op), origin.side(), result.side(), target)
+        }
     }
 
     /// Checks that an access epoch to `rank` is open.
     pub(crate) fn check_access(&self, rank: usize) -> Result<()> {
-        Ok(self.epochs.operate(Action::GET.kind, rank, &self.target(rank)?.access)?)
+        Ok(self.epochs.operate(Kind::Get, rank, &self.target(rank)?.access)?)
     }
 
     /// Checks an operation on the null rank, which needs only some access epoch.
