@@ -68,6 +68,37 @@ pub enum Barrier {
     Inner,
 }
 
+/// The memory of a group, which its first rank makes. Drop it only once every rank has joined or
+/// failed to: it is then freed when all who joined have dropped the group.
+pub struct GroupBlock(Option<Block>);
+
+impl GroupBlock {
+    /// The block for a group of `ranks`.
+    pub fn new(ranks: usize) -> Result<Self> {
+        Ok(Self(Some(Block::new((size_of::<Header>() + ranks * seat_size(ranks)) as u64, 64)?)))
+    }
+
+    /// How the other ranks find it.
+    pub fn place(&self) -> Place {
+        self.0.as_ref().map_or(Place::NONE, Block::place)
+    }
+}
+
+impl Drop for GroupBlock {
+    fn drop(&mut self) {
+        fn header(block: &Block) -> &Header {
+            // SAFETY: the block begins with a header, which is all atomics.
+            unsafe { block.pointer().cast().as_ref() }
+        }
+        match self.0.take() {
+            // A dead rank never stops counting as a user.
+            Some(block) if header(&block).failure.0.load(Relaxed) != 0 => std::mem::forget(block),
+            Some(block) => block.retire(|block| header(block).users.0.load(SeqCst) == 0),
+            None => {}
+        }
+    }
+}
+
 /// This rank's view of a group.
 pub struct Group {
     header: &'static Header,
@@ -82,7 +113,7 @@ pub struct Group {
     /// When [`poll`](Self::poll) last checked on the ranks.
     watched: Mutex<Instant>,
     /// On the first rank, the block.
-    block: Option<Block>,
+    block: Option<GroupBlock>,
 }
 
 // SAFETY: `base` leads only to atomics.
@@ -97,12 +128,7 @@ const fn seat_size(ranks: usize) -> usize {
 }
 
 impl Group {
-    /// The block for a group of `ranks`, which its first rank makes.
-    pub fn block(ranks: usize) -> Result<Block> {
-        Block::new((size_of::<Header>() + ranks * seat_size(ranks)) as u64, 64)
-    }
-
-    /// Joins as `rank` the group of `peers`, whose first has its [`block`](Self::block) at `place`.
+    /// Joins as `rank` the group of `peers`, whose first has its [`GroupBlock`] at `place`.
     pub fn join(peers: Box<[&'static Peer]>, rank: usize, place: Place) -> Result<Self> {
         let base = peers[0].pointer(place)?;
         // SAFETY: pools stay mapped, and a header is all atomics.
@@ -121,9 +147,8 @@ impl Group {
         })
     }
 
-    /// Takes over the first rank's block, once every rank has joined or failed to. It is freed
-    /// when all who joined have dropped the group.
-    pub fn keep(&mut self, block: Option<Block>) {
+    /// Takes over the first rank's block.
+    pub fn keep(&mut self, block: Option<GroupBlock>) {
         self.block = block;
     }
 
@@ -305,7 +330,8 @@ impl Group {
         }
         crate::poll();
         if wait::is_time_to_watch(&self.watched)
-            && let Some((rank, died)) = self.missing(|rank| ranks.contains(&rank))
+            && let Some((rank, died)) = self.missing(|rank| ranks.contains(&rank) && silent(rank))
+            // It may have signalled just before it left.
             && (died || silent(rank))
         {
             self.fail(rank, died);
@@ -344,16 +370,6 @@ fn failure(rank: usize, died: bool) -> Error {
 impl Drop for Group {
     fn drop(&mut self) {
         self.leave();
-        let failed = self.check().is_err();
         self.header.users.0.fetch_sub(1, SeqCst);
-        match self.block.take() {
-            // A dead rank never stops counting as a user.
-            Some(block) if failed => std::mem::forget(block),
-            Some(block) => block.retire(|block| {
-                // SAFETY: the block holds a header.
-                unsafe { block.pointer().cast::<Header>().as_ref() }.users.0.load(SeqCst) == 0
-            }),
-            None => {}
-        }
     }
 }

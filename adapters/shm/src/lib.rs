@@ -31,7 +31,7 @@ mod wide;
 
 pub use error::{Error, Result};
 pub use exposure::Exposure;
-pub use group::{Barrier, Group, Signal};
+pub use group::{Barrier, Group, GroupBlock, Signal};
 pub use locks::PartLock;
 pub use part::{Address, Part};
 pub use peer::{Identity, Peer};

@@ -1,8 +1,8 @@
 //! How ranks that share no memory yet come to agree, and to share a [`Group`].
 
 use bytemuck::{Pod, Zeroable};
-use farside_shm::pool::{Block, Place};
-use farside_shm::{Group, Identity, Peer};
+use farside_shm::pool::Place;
+use farside_shm::{Group, GroupBlock, Identity, Peer};
 
 use super::{Error, ErrorClass, Result};
 
@@ -79,10 +79,10 @@ pub(crate) struct Member {
 impl Member {
     /// This rank's record, and on the first rank the block that the group must later
     /// [keep](Group::keep).
-    pub(crate) fn introduce(ranks: &dyn Communicator) -> Result<(Self, Option<Block>)> {
+    pub(crate) fn introduce(ranks: &dyn Communicator) -> Result<(Self, Option<GroupBlock>)> {
         let identity = Peer::this()?.identity();
-        let block = (ranks.rank() == 0).then(|| Group::block(ranks.size())).transpose()?;
-        Ok((Self { identity, block: block.as_ref().map_or(Place::NONE, Block::place) }, block))
+        let block = (ranks.rank() == 0).then(|| GroupBlock::new(ranks.size())).transpose()?;
+        Ok((Self { identity, block: block.as_ref().map_or(Place::NONE, GroupBlock::place) }, block))
     }
 
     /// Meets everyone and joins their group as `rank`.
