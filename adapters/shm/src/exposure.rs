@@ -102,7 +102,7 @@ impl Entry {
 
     fn change<T>(&self, change: impl FnOnce() -> T) -> T {
         self.version.store(self.version.load(Relaxed).wrapping_add(1), Relaxed);
-        // See `region` for both.
+        // See `search` for both.
         fence(Release);
         let outcome = change();
         self.version.store(self.version.load(Relaxed).wrapping_add(1), Release);

@@ -40,7 +40,7 @@ const LONG_COPY: u64 = 128 << 10;
 const FETCHES: usize = 1024;
 
 static LANES: Registry<Outbound> = Registry::new();
-/// Set when a batch is begun. Relaxed: a thread sees its own store, and no other needs to.
+/// Set when a batch is begun, with Release, so that the thread which clears it sees the lane busy.
 static UNSENT: AtomicBool = AtomicBool::new(false);
 
 /// This process's lane to one target, shared by all their windows.
@@ -149,7 +149,7 @@ impl Outbound {
         let sender = self.lock(threads)?;
         // Relaxed: whoever must complete the operation is ordered after it by the program.
         self.busy.store(true, Relaxed);
-        UNSENT.store(true, Relaxed);
+        UNSENT.store(true, Release);
         match &sender.end.broken {
             None => Ok(sender),
             Some(error) => Err(error.clone()),
@@ -158,9 +158,12 @@ impl Outbound {
 
     /// Posts the batch being filled, unless another thread is at work on the lane.
     pub(crate) fn dispatch(&self) {
-        if let Some(held) = self.busy.load(Relaxed).then(|| self.latch.try_lock(self.pid)).flatten()
-        {
-            self.enter(Some(held)).end.post();
+        if self.busy.load(Relaxed) {
+            match self.latch.try_lock(self.pid) {
+                Some(held) => self.enter(Some(held)).end.post(),
+                // That thread may leave a batch behind, and count on its next wait to send it.
+                None => UNSENT.store(true, Release),
+            }
         }
     }
 
@@ -198,8 +201,7 @@ impl Outbound {
 /// program makes only after hearing back from the target.
 #[inline]
 pub(crate) fn send_batches() {
-    if UNSENT.load(Relaxed) {
-        UNSENT.store(false, Relaxed);
+    if UNSENT.load(Relaxed) && UNSENT.swap(false, Acquire) {
         LANES.iter().for_each(Outbound::dispatch);
     }
 }
@@ -378,6 +380,10 @@ impl End {
 
     #[cold]
     fn break_off(&mut self, error: &Error) {
+        // Withdraw what is posted, or the target would apply it after its epoch has ended. The
+        // claim is refused only if its holder has died.
+        let _claim = self.lane.turn.0.claim.lock(self.pid);
+        self.lane.slots.iter().for_each(|slot| slot.pass(State(0)));
         self.engine.abandon();
         (self.posted, self.filled) = (0, 0);
         self.broken = Some(error.clone());
