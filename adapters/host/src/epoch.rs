@@ -346,7 +346,8 @@ unsafe fn get_accumulate<T: Element>(
 
 impl<T> Epoch<'_, T, Fence> {
     /// Completes every rank's operations so far, waits for all ranks, and carries on. All ranks
-    /// must call it equally often. It costs half as much as ending the epoch and opening another.
+    /// must call it equally often, each from one thread at a time. It costs half as much as ending
+    /// the epoch and opening another.
     pub fn fence(&self) -> Result<()> {
         self.window.fence_at(farside_shm::Barrier::Inner, Assertions::empty())
     }

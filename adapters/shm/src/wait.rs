@@ -36,12 +36,12 @@ pub(crate) fn set_crowded(crowded: bool) {
 
 /// Whether ranks outnumber their cores, so that spinning only delays whoever is awaited.
 #[inline]
-pub(crate) fn is_crowded() -> bool {
+pub fn is_crowded() -> bool {
     CROWDED.load(Relaxed)
 }
 
 /// Names a function for blocked threads to call now and then, such as one that keeps a host MPI's
-/// own traffic moving.
+/// own traffic moving. If it panics, the process aborts.
 pub fn set_host_progress(progress: Option<fn()>) {
     if let Ok(mut slot) = HOST_PROGRESS.write() {
         *slot = progress;
@@ -58,6 +58,13 @@ fn in_host<T>(call: impl FnOnce() -> T) -> T {
     let value = call();
     IN_HOST.set(outer);
     value
+}
+
+/// A wait that unwound would leave its rank half way through a synchronization, and so able to
+/// take a slice of memory that others still write. This ABI aborts instead.
+#[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+extern "C" fn call_host(progress: fn()) {
+    in_host(progress);
 }
 
 /// A futex on which a process's threads sleep, and which any peer can ring.
@@ -182,11 +189,11 @@ impl Pace {
         };
         let period = if idle < HOST_PERIOD { 16 * HOST_PERIOD } else { HOST_PERIOD };
         if let Some(host) = host.filter(|_| now - self.hosted > period) {
-            in_host(host);
+            call_host(host);
             // The host does not say whether it did anything. With its code and data warm from the
             // call above, a slow call shows that it did, and a long message needs many more.
             let warm = Instant::now();
-            in_host(host);
+            call_host(host);
             self.hosted = Instant::now();
             if idle > SPIN && self.hosted - warm > HOST_PERIOD {
                 self.active = now - SPIN;

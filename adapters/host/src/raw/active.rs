@@ -24,6 +24,14 @@ impl Window {
         self.group.barrier(barrier).and(completed)
     }
 
+    /// A fence that has nothing to complete. It fails only before its barrier or with the whole
+    /// window, so an error never leaves this rank outside an epoch that the others have entered.
+    pub(crate) fn open_fence(&self) -> Result<()> {
+        self.epochs.check_fence(Assertions::NOPRECEDE, self.any_locked())?;
+        self.epochs.fenced(Assertions::NOPRECEDE);
+        self.group.barrier(Barrier::Outer)
+    }
+
     /// Puts a group of `ranks` in `sorted`, if each is in the window and none is there twice.
     fn check_group(&self, ranks: &[usize], sorted: &mut Vec<usize>) -> Result<()> {
         self.group.check()?;

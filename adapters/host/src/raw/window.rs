@@ -179,7 +179,8 @@ impl Window {
                 block.as_ref().map(|block| block.as_ref().map_or(Place::NONE, Block::place));
             let place = agree(&self.group, place.map_err(Error::clone))?[0];
             lock(&self.state).lock_block = block?;
-            self.find_locks(place)?;
+            // The other ranks would take locks that this one knows nothing of.
+            self.find_locks(place).inspect_err(|_| self.group.give_up())?;
         }
         self.no_locks.store(terms.has(Flags::NO_LOCKS), Relaxed);
         let mut state = lock(&self.state);

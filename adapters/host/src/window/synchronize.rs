@@ -75,7 +75,7 @@ impl<T: Pod> Window<'_, T> {
         body: impl FnOnce(&Epoch<'env, T, Fence>) -> Result<R>,
     ) -> Result<R> {
         let window = self.raw();
-        window.fence(Assertions::NOPRECEDE)?;
+        window.open_fence()?;
         within(window, None, body, || window.fence(Assertions::NOSUCCEED))
     }
 

@@ -1,11 +1,14 @@
-//! Ranks that die, stop, panic or leave. The harness checks that their job leaves nothing behind.
+//! Ranks that die, stop, panic or leave, and calls that fail half way. The harness checks that
+//! their job leaves nothing behind.
 
-use farside::ErrorClass::ProcFailed;
+use farside::ErrorClass::{NoMem, ProcFailed};
 use farside::LockKind::{Exclusive, Shared};
+use farside::raw::{self, Communicator, Hints, Memory, Options};
 use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
 
-use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, World, refused, system};
+use crate::harness::world::Ranks;
+use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, World, counter, refused, system};
 
 pub fn cases() -> Vec<Case> {
     const KILLED: &str = "rank 1 was killed by signal 9";
@@ -17,6 +20,9 @@ pub fn cases() -> Vec<Case> {
             .losing("rank 1 exited with status 101"),
         Case::once(an_early_return_hangs_nobody).at(&[2, 8]),
         Case::once(a_stopped_rank_is_waited_for).at(&[2]),
+        Case::once(test_notices_an_origin_that_left).at(&[3]),
+        Case::once(a_slow_rank_leaves_a_failed_creation_harmlessly).at(&[2]),
+        Case::once(a_broken_ring_does_nothing_after_its_epoch).at(&[2]),
     ]
 }
 
@@ -135,4 +141,91 @@ fn a_stopped_rank_is_waited_for(world: &World) -> Result {
         assert_eq!((resumed.count(), window.local()?[0]), (1, world.rank() as u8));
         Ok(())
     })
+}
+
+fn test_notices_an_origin_that_left(world: &World) -> Result {
+    const LEFT: &str = "rank 2 has left while others still needed it";
+    let window = world.raw_allocate(Memory::Allocate { size: 1 }, 1, &[])?;
+    if world.rank() == 0 {
+        window.post(&[1, 2], NONE)?;
+        system::until(|| window.test().is_err());
+    } else if world.rank() == 1 {
+        window.start(&[0], NONE)?;
+        window.complete()?;
+    }
+    refused(window.free(), ProcFailed, LEFT);
+    Ok(world.barrier()?)
+}
+
+fn a_slow_rank_leaves_a_failed_creation_harmlessly(world: &World) -> Result {
+    /// Holds rank 1 back after the round that carries the error's message.
+    struct Slow<'a>(Ranks<'a>, &'a Board);
+
+    impl Communicator for Slow<'_> {
+        fn rank(&self) -> usize {
+            self.0.rank()
+        }
+
+        fn size(&self) -> usize {
+            self.0.size()
+        }
+
+        fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> farside::Result<()> {
+            self.0.all_gather(mine, all)?;
+            if self.rank() == 1 && String::from_utf8_lossy(all).contains("bytes were requested") {
+                self.1.await_count(1);
+            }
+            Ok(())
+        }
+    }
+
+    let (memory, moved_on) = (Memory::Allocate { size: 1 << 45 }, Board::new(world)?);
+    let hints = Hints::new(memory.flavor());
+    let options = Options { memory, unit: 1, hints, threads: true, veto: None };
+    // SAFETY: no memory is given.
+    let outcome = unsafe { raw::Window::new(&Slow(Ranks(world), &moved_on), options) };
+    refused(outcome, NoMem, "more");
+    // Whatever the creation gave back is among these.
+    let blocks = [512, 1024, 2048, 4096].map(|len| (raw::alloc_mem(len as i64, 64), len));
+    moved_on.raise();
+    world.barrier()?;
+    for (block, len) in blocks {
+        // SAFETY: the block has `len` bytes, and is in no window.
+        assert!(unsafe { std::slice::from_raw_parts(block?, len) }.iter().all(|&byte| byte == 0));
+    }
+    Ok(())
+}
+
+fn a_broken_ring_does_nothing_after_its_epoch(world: &World) -> Result {
+    static READ_ONLY: [u8; 8] = [1; 8];
+    let (window, step) = (Bytes::new(world, Flavor::Dynamic, 8000)?, Board::new(world)?);
+    let mut other = world.create(vec![0u8])?;
+    // SAFETY: the kernel refuses the one write to it.
+    unsafe { window.attach(READ_ONLY.as_ptr().cast_mut(), 8)? };
+    let read_only = world.all_gather(READ_ONLY.as_ptr() as i64)?[0];
+    step.raise();
+    step.await_count(2);
+    let mut breaks = false;
+    if world.rank() == 1 {
+        window.lock(Exclusive, 0, NONE)?;
+        window.put(&[1], 0, 0).and(window.flush(0))?;
+        // A progress thread would crash on this put, as on any store to read-only memory.
+        breaks = counter("takeovers") != 0;
+        if breaks {
+            // SAFETY: the bytes are borrowed for the call.
+            unsafe { raw::Window::put(&window, READ_ONLY.as_ptr(), 8, 0, read_only)? };
+        }
+        // Several batches, behind the one that fails.
+        (1..=6).try_for_each(|value| window.put(&[value; 8000], 0, 0))?;
+        assert_eq!(window.unlock(0).is_err(), breaks);
+        step.raise();
+    }
+    step.await_count(3);
+    let unlocked = window.contents();
+    (0..8).try_for_each(|_| other.sync())?;
+    assert!(window.contents() == unlocked, "a batch was applied after the unlock");
+
+    // The origin still passes both of a fence's barriers, so that no rank is left inside alone.
+    assert_eq!(other.fence(|_| Ok(())).is_err(), breaks);
+    Ok(world.barrier()?)
 }

@@ -151,7 +151,7 @@ impl Deref for World {
 }
 
 /// A job as the communicator of a raw window.
-struct Ranks<'a>(&'a Job);
+pub struct Ranks<'a>(pub &'a Job);
 
 impl Communicator for Ranks<'_> {
     fn rank(&self) -> usize {
