@@ -7,7 +7,7 @@
 
 mod inbound;
 mod outbound;
-mod prefetch;
+
 mod progress;
 mod serve;
 
@@ -30,16 +30,22 @@ const INLINE: usize = 56;
 /// The most origins that a target serves, and the most targets that an origin reaches.
 const MAX_LANES: usize = 4096;
 
+/// A batch, where one core alone works on it.
+///
+/// Each side builds and parses batches in its own buffer, and copies them whole to and from a slot.
+/// Between cores a bulk copy is several times faster than small stores, or loads that depend on
+/// one another.
+#[repr(C, align(64))]
+struct Buffer([u8; BODY]);
+
 /// What a slot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Contents {
-    /// Requests in the body, to be followed there by their replies.
+    /// Requests, or their replies.
     Batch,
-    /// Requests in the first line, to be replaced there by their replies.
-    Inline,
     /// An [`Order`].
     Order,
-    /// Its server could not do the work. For a batch, the body holds the reason.
+    /// Its server could not do the work. For a batch, the bytes give the reason.
     Failed,
 }
 
@@ -69,8 +75,11 @@ impl State {
 
     #[inline(always)]
     const fn contents(self) -> Contents {
-        [Contents::Batch, Contents::Inline, Contents::Order, Contents::Failed]
-            [(self.0 >> 24) as usize % 4]
+        match self.0 >> 24 & 3 {
+            0 => Contents::Batch,
+            1 => Contents::Order,
+            _ => Contents::Failed,
+        }
     }
 
     #[inline(always)]
@@ -97,7 +106,7 @@ struct Slot {
     inline: UnsafeCell<[u8; INLINE]>,
     /// Keeps the body away from the prefetcher of whoever polls the first line.
     _gap: [u8; 64],
-    body: UnsafeCell<[u8; BODY]>,
+    body: UnsafeCell<Buffer>,
 }
 
 impl Slot {
@@ -105,6 +114,39 @@ impl Slot {
     fn state(&self) -> State {
         // Pairs with `pass`: the slot's bytes, and the server's work on the window, are visible.
         State(self.state.load(Acquire))
+    }
+
+    /// Takes the first `len` bytes of `from`.
+    ///
+    /// # Safety
+    ///
+    /// The slot is the caller's.
+    #[inline(always)]
+    unsafe fn write(&self, from: &[u8], len: usize) {
+        // SAFETY: the caller's promise.
+        let (inline, body) = unsafe { (&mut *self.inline.get(), &mut (*self.body.get()).0) };
+        match from.first_chunk() {
+            _ if len == 0 => {}
+            Some(line) if len <= INLINE => *inline = *line,
+            _ if len <= INLINE => inline[..len].copy_from_slice(&from[..len]),
+            _ => body[..len].copy_from_slice(&from[..len]),
+        }
+    }
+
+    /// Gives the `len` bytes that were [written](Self::write) to the front of `into`.
+    ///
+    /// # Safety
+    ///
+    /// The slot is the caller's.
+    #[inline(always)]
+    unsafe fn read(&self, into: &mut Buffer, len: usize) {
+        // SAFETY: the caller's promise.
+        let (inline, body) = unsafe { (&*self.inline.get(), &(*self.body.get()).0) };
+        if len <= INLINE {
+            into.0[..INLINE].copy_from_slice(inline)
+        } else {
+            into.0[..len].copy_from_slice(&body[..len])
+        }
     }
 
     #[inline(always)]
@@ -130,9 +172,11 @@ struct Lane {
     /// Held by the origin during a long copy, which does not hold the claim.
     copying: Line<Latch>,
     slots: [Slot; SLOTS],
+    /// For whoever holds the claim: the requests, and their replies.
+    scratch: UnsafeCell<[Buffer; 2]>,
 }
 
-// SAFETY: the slots' states pass their bytes from one thread to the next.
+// SAFETY: the slots' states and the claim pass their bytes from one thread to the next.
 unsafe impl Sync for Lane {}
 
 impl Lane {

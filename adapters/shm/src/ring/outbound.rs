@@ -14,9 +14,7 @@ use farside_core::window::Handle;
 use farside_core::wire::{Refused, Writer};
 
 use super::serve::{Server, read_failure};
-use super::{
-    BODY, Contents, INLINE, Lane, MAX_LANES, Order, Registry, SLOTS, Slot, State, prefetch,
-};
+use super::{BODY, Buffer, Contents, Lane, MAX_LANES, Order, Registry, SLOTS, Slot, State};
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
 use crate::latch::{Held, Latch};
@@ -67,10 +65,12 @@ struct End {
     /// How many are posted from there on. The batch being filled is the next.
     posted: usize,
     filled: usize,
+    filled_blocks: u32,
     reply_room: u64,
-    /// The length of each posted batch's requests.
-    lengths: [usize; SLOTS],
-    /// The blocks in each batch, which decide what standing in for the target would cost.
+    /// The batch being filled, and the replies being read.
+    batch: Buffer,
+    replies: Buffer,
+    /// The blocks in each posted batch, which decide what standing in for the target would cost.
     blocks: [u32; SLOTS],
     /// Whether the target served the last batch that was waited for.
     listening: bool,
@@ -118,8 +118,10 @@ impl Outbound {
             oldest_slot: 0,
             posted: 0,
             filled: 0,
+            filled_blocks: 0,
             reply_room: 0,
-            lengths: [0; SLOTS],
+            batch: Buffer([0; BODY]),
+            replies: Buffer([0; BODY]),
             blocks: [0; SLOTS],
             listening: true,
             gather: RefCell::default(),
@@ -229,7 +231,7 @@ impl Sender<'_> {
                 |engine, batch| engine.send_block(batch, window, action, piece, first, &Recorder),
             ) {
                 stats::RING.add(first.into());
-                self.end.count_blocks(1);
+                self.end.filled_blocks += 1;
             } else {
                 self.end.send_in_parts(window, rank, action, *piece, first)?;
             }
@@ -252,18 +254,14 @@ impl End {
         if self.posted == SLOTS {
             return false;
         }
-        // SAFETY: a slot that is not posted is the origin's.
-        let body = unsafe { &mut *self.slot(self.posted).body.get() };
-        let mut batch =
-            Batch { requests: Writer::new(body, self.filled), reply_room: self.reply_room };
+
+        let mut batch = Batch {
+            requests: Writer::new(&mut self.batch.0, self.filled),
+            reply_room: self.reply_room,
+        };
         let added = request(&mut self.engine, &mut batch);
         (self.filled, self.reply_room) = (batch.requests.written(), batch.reply_room);
         added
-    }
-
-    #[inline(always)]
-    fn count_blocks(&mut self, blocks: u64) {
-        self.blocks[(self.oldest_slot + self.posted) % SLOTS] += blocks as u32;
     }
 
     /// The rest of [`Sender::send`], for a piece that the batch cannot take whole.
@@ -291,7 +289,7 @@ impl End {
                 engine.send(batch, window, action, &mut cutter, first, &Recorder)
             }) {
                 first = false;
-                self.count_blocks(blocks - cutter.blocks_left());
+                self.filled_blocks += (blocks - cutter.blocks_left()) as u32;
             } else if self.filled != 0 {
                 self.post();
             } else {
@@ -309,12 +307,9 @@ impl End {
         if len == 0 {
             return;
         }
-        let inline = len.max(self.reply_room as usize) <= INLINE;
-        if inline {
-            // SAFETY: the slot is still the origin's, and a body is longer than a line.
-            unsafe { slot.inline.get().copy_from_nonoverlapping(slot.body.get().cast(), 1) };
-        }
-        self.pass(if inline { Contents::Inline } else { Contents::Batch }, len);
+        // SAFETY: a batch is begun only while a slot is free, and that is the origin's.
+        unsafe { slot.write(&self.batch.0, len) };
+        self.pass(Contents::Batch, len);
         (self.filled, self.reply_room) = (0, 0);
     }
 
@@ -322,7 +317,9 @@ impl End {
     fn pass(&mut self, contents: Contents, len: usize) {
         let batch = self.oldest.wrapping_add(self.posted as u32);
         self.slot(self.posted).pass(State::posted(batch, contents, len));
-        self.lengths[(self.oldest_slot + self.posted) % SLOTS] = len;
+
+        self.blocks[(self.oldest_slot + self.posted) % SLOTS] =
+            std::mem::take(&mut self.filled_blocks);
         self.posted += 1;
         stats::RING_HIGH_WATER.raise(self.posted as u64);
         stats::FETCH_HIGH_WATER.raise(self.engine.fetching() as u64);
@@ -340,20 +337,12 @@ impl End {
     /// Waits for the oldest batch and takes its replies. A failure breaks the lane.
     fn collect(&mut self) -> Result<()> {
         let outcome = self.await_oldest().and_then(|state| {
-            let (slot, requests) = (self.slot(0), self.lengths[self.oldest_slot]);
             // SAFETY: a slot that has been served is the origin's.
-            let (inline, body) = unsafe { (&*slot.inline.get(), &*slot.body.get()) };
-            let replies = match state.contents() {
-                Contents::Inline => &inline[..state.len()],
-                Contents::Failed => return Err(read_failure(&body[..state.len()])),
-                _ => {
-                    let replies = &body[requests..][..state.len()];
-                    prefetch::shared(replies);
-                    // The next batch in this slot is likely to be as long.
-                    prefetch::exclusive(&body[..requests]);
-                    replies
-                }
-            };
+            unsafe { self.slot(0).read(&mut self.replies, state.len()) };
+            let replies = &self.replies.0[..state.len()];
+            if state.contents() == Contents::Failed {
+                return Err(read_failure(replies));
+            }
             let refusals = &mut self.refusals;
             self.engine.receive(replies, &Recorder, |window, notice| {
                 if let Notice::Refused(refusal) = notice
@@ -370,7 +359,6 @@ impl End {
 
     #[inline(always)]
     fn advance(&mut self) {
-        self.blocks[self.oldest_slot % SLOTS] = 0;
         self.oldest = self.oldest.wrapping_add(1);
         self.posted -= 1;
         if self.posted + self.filled != 0 {

@@ -12,7 +12,7 @@ use farside_core::window::Handle;
 use farside_core::wire::Writer;
 use farside_core::{Error as Refusal, ErrorClass};
 
-use super::{Contents, INLINE, Lane, Order, Slot, State, prefetch};
+use super::{BODY, Buffer, Contents, Lane, Order, Slot, State};
 use crate::atomicity::Grip;
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
@@ -46,12 +46,12 @@ impl Lane {
             &self.slots[index],
             Reach { target, server, grip: target.page.stripes.grip(target.pid()) },
         );
-        // SAFETY: the state and the claim give this thread the slot.
+        // SAFETY: the state and the claim give this thread the slot and the scratch buffers.
         let (contents, len) = unsafe {
             match state.contents() {
                 Contents::Order => (reach.obey(slot), 0),
-                contents => match reach.run(slot, contents, state.len()) {
-                    Ok(len) => (contents, len),
+                _ => match reach.run(slot, state.len(), &mut *self.scratch.get()) {
+                    Ok(len) => (Contents::Batch, len),
                     Err(error) => (Contents::Failed, write_failure(slot, &error)),
                 },
             }
@@ -67,20 +67,15 @@ impl Lane {
 impl Reach<'_> {
     /// Serves `len` bytes of requests and returns the replies' length. The slot is the caller's.
     #[inline(always)]
-    unsafe fn run(&self, slot: &Slot, contents: Contents, len: usize) -> Result<usize> {
-        // The origin polls the first line, so read it once and write it once.
-        let (mut line, mut reply_line) = ([0; INLINE], [0; INLINE]);
-        let (requests, replies) = if contents == Contents::Inline {
-            // SAFETY: the slot is the caller's.
-            line.copy_from_slice(unsafe { &*slot.inline.get() });
-            (&mut line[..len], &mut reply_line[..])
-        } else {
-            // SAFETY: as above.
-            let (requests, replies) = unsafe { (*slot.body.get()).split_at_mut(len) };
-            prefetch::shared(requests);
-            (requests, replies)
-        };
-        let mut replies = Writer::new(replies, 0);
+    unsafe fn run(
+        &self,
+        slot: &Slot,
+        len: usize,
+        [requests, answers]: &mut [Buffer; 2],
+    ) -> Result<usize> {
+        // SAFETY: the slot is the caller's.
+        unsafe { slot.read(requests, len) };
+        let (requests, mut replies) = (&requests.0[..len], Writer::new(&mut answers.0, 0));
         // Origins on this machine take locks and check ranges themselves, so no state outlasts a batch.
         let served = Session::<0>::default().serve(self, requests, &mut replies, &Recorder);
         if let Server::Origin(gather) = self.server {
@@ -91,10 +86,8 @@ impl Reach<'_> {
             return Err(Refusal::Malformed { what: "a batch that ends within a request" }.into());
         }
         let written = replies.written();
-        if contents == Contents::Inline && written != 0 {
-            // SAFETY: the slot is the caller's.
-            unsafe { slot.inline.get().write(reply_line) };
-        }
+        // SAFETY: the slot is the caller's.
+        unsafe { slot.write(&answers.0, written) };
         Ok(written)
     }
 
@@ -116,9 +109,11 @@ impl Reach<'_> {
 /// Leaves an error's class and message in a slot that is the caller's, and returns their length.
 #[cold]
 unsafe fn write_failure(slot: &Slot, error: &Error) -> usize {
-    let bytes = [&[error.class() as u8], error.to_string().as_bytes()].concat();
+    let mut bytes = [&[error.class() as u8], error.to_string().as_bytes()].concat();
+    bytes.truncate(BODY);
     // SAFETY: the slot is the caller's.
-    std::io::Write::write(&mut unsafe { &mut (&mut *slot.body.get())[..] }, &bytes).unwrap_or(0)
+    unsafe { slot.write(&bytes, bytes.len()) };
+    bytes.len()
 }
 
 /// The error that [`write_failure`] left.
