@@ -10,9 +10,6 @@ use farside_core::ErrorClass;
 
 use crate::{Error, Result};
 
-/// Requests below this are not worth reading the kernel's figures for.
-const SMALL: u64 = 8 << 20;
-
 /// The number after `key` in a file of one key and value to a line.
 fn field(text: &str, key: &str) -> Option<u64> {
     let line = text.lines().find(|line| line.split_whitespace().next() == Some(key))?;
@@ -48,11 +45,10 @@ pub fn available() -> Option<u64> {
     Some(room)
 }
 
-/// Refuses `bytes` more if they cannot be backed beside the bytes that `untouched` says were
+/// Refuses `bytes` more if they cannot be backed beside the `untouched` bytes that were
 /// handed out earlier and have no pages yet.
-pub(crate) fn check(bytes: u64, untouched: impl FnOnce() -> u64) -> Result<()> {
-    let room = if bytes < SMALL { None } else { available() };
-    match room.map(|room| room.saturating_sub(untouched())) {
+pub(crate) fn check(bytes: u64, untouched: u64) -> Result<()> {
+    match available().map(|room| room.saturating_sub(untouched)) {
         Some(room) if bytes > room => Err(Error::new(
             ErrorClass::NoMem,
             format_args!(

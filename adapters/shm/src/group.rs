@@ -6,16 +6,16 @@
 //! handshake.
 
 use std::ptr::NonNull;
-use std::sync::Mutex;
+
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use farside_core::ErrorClass;
 
 use crate::pool::{Block, Place};
-use crate::wait::{self, Manner};
-use crate::{Error, Line, Peer, Result};
+use crate::wait::{self, Manner, Watch};
+use crate::{Error, Line, Peer, Result, ring};
 
 /// The bytes that one round of an all-gather carries from each rank.
 const MAILBOX: usize = 128;
@@ -110,8 +110,7 @@ pub struct Group {
     passed: [AtomicU64; 2],
     /// How many signals of each kind have been taken from each rank.
     taken: Box<[[AtomicU8; 2]]>,
-    /// When [`poll`](Self::poll) last checked on the ranks.
-    watched: Mutex<Instant>,
+    watch: Watch,
     /// On the first rank, the block.
     block: Option<GroupBlock>,
 }
@@ -142,7 +141,7 @@ impl Group {
             rank,
             passed: Default::default(),
             taken,
-            watched: Mutex::new(Instant::now()),
+            watch: Watch::new(),
             block: None,
         })
     }
@@ -328,15 +327,22 @@ impl Group {
         if !ranks.iter().copied().any(silent) {
             return Ok(true);
         }
-        crate::poll();
-        if wait::is_time_to_watch(&self.watched)
-            && let Some((rank, died)) = self.missing(|rank| ranks.contains(&rank) && silent(rank))
-            // It may have signalled just before it left.
-            && (died || silent(rank))
+        // A rank may have signalled just before it left.
+        self.poll_for(|rank| ranks.contains(&rank) && silent(rank)).map(|()| false)
+    }
+
+    /// Makes progress for a caller that polls in a loop, and now and then checks that every rank
+    /// lives and that none which it still `needs` has left.
+    #[inline]
+    pub fn poll_for(&self, needs: impl Fn(usize) -> bool) -> Result<()> {
+        ring::poll();
+        if self.watch.is_due()
+            && let Some((rank, died)) = self.missing(&needs)
+            && (died || needs(rank))
         {
             self.fail(rank, died);
         }
-        self.check().map(|()| false)
+        self.check()
     }
 
     /// Waits for a signal from rank `from`, and takes it.

@@ -35,7 +35,7 @@ pub use group::{Barrier, Group, GroupBlock, Signal};
 pub use locks::PartLock;
 pub use part::{Address, Part};
 pub use peer::{Identity, Peer};
-pub use ring::{poll, progress, start_progress_thread};
+pub use ring::{progress, start_progress_thread};
 pub use wide::KERNELS;
 
 /// Gives a value a cache line of its own.

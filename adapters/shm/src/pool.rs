@@ -192,6 +192,8 @@ struct Allocator {
     end: u64,
     /// The bytes that live blocks were asked for.
     promised: u64,
+    /// How many of those the machine has been found able to back.
+    checked: u64,
     /// Each segment's place, by address.
     segments: BTreeMap<usize, Place>,
 }
@@ -207,6 +209,7 @@ static ALLOCATOR: Mutex<Allocator> = Mutex::new(Allocator {
     free: [const { Vec::new() }; MAX_ORDER as usize + 1],
     end: 0,
     promised: 0,
+    checked: 0,
     segments: BTreeMap::new(),
 });
 static RETIRED: Mutex<Vec<Retired>> = Mutex::new(Vec::new());
@@ -222,6 +225,11 @@ pub(crate) fn file() -> Result<&'static File> {
 }
 
 impl Allocator {
+    fn forget(&mut self, len: u64) {
+        self.promised -= len;
+        self.checked = self.checked.min(self.promised);
+    }
+
     fn take(&mut self, order: u32) -> Result<u64> {
         if let Some(offset) = self.free[order as usize].pop() {
             return Ok(offset);
@@ -255,12 +263,6 @@ pub fn place_of(address: u64, len: u64) -> Place {
     let inside = inside
         .filter(|&(offset, place)| len != 0 && offset.saturating_add(len) <= place.segment_len());
     inside.map_or(Place::NONE, |(offset, place)| place.plus(offset))
-}
-
-/// The bytes that this pool has handed out and that have no pages yet.
-fn untouched() -> u64 {
-    let backed = file().ok().and_then(|file| rustix::fs::fstat(file.fd()).ok());
-    lock(&ALLOCATOR).promised.saturating_sub(backed.map_or(0, |stat| stat.st_blocks as u64 * 512))
 }
 
 /// Memory in this process's pool, which returns to it when dropped.
@@ -305,7 +307,23 @@ impl Block {
 
     /// Refuses a request for `bytes` that this machine cannot back.
     pub fn check_capacity(bytes: u64) -> Result<()> {
-        capacity::check(bytes, untouched)
+        // Reading the kernel's figures takes tens of microseconds, so small requests share a look.
+        const STEP: u64 = 8 << 20;
+        let promised = {
+            let allocator = lock(&ALLOCATOR);
+            if (allocator.promised - allocator.checked).saturating_add(bytes) < STEP {
+                return Ok(());
+            }
+            allocator.promised
+        };
+        let backed = file().ok().and_then(|file| rustix::fs::fstat(file.fd()).ok());
+        capacity::check(
+            bytes,
+            promised.saturating_sub(backed.map_or(0, |stat| stat.st_blocks as u64 * 512)),
+        )?;
+        let mut allocator = lock(&ALLOCATOR);
+        allocator.checked = promised.min(allocator.promised);
+        Ok(())
     }
 
     /// The first byte.
@@ -327,7 +345,7 @@ impl Block {
     pub(crate) fn leak(self) -> (NonNull<u8>, Place) {
         let block = std::mem::ManuallyDrop::new(self);
         // What is kept for good is sparse, and would count for ever as promised.
-        lock(&ALLOCATOR).promised -= block.len;
+        lock(&ALLOCATOR).forget(block.len);
         (block.pointer, block.place)
     }
 
@@ -349,7 +367,7 @@ impl Drop for Block {
                 rustix::fs::fallocate(file.fd(), flags, offset, 1 << self.order).is_ok()
             });
         let mut allocator = lock(&ALLOCATOR);
-        allocator.promised -= self.len;
+        allocator.forget(self.len);
         if reusable {
             allocator.free[self.order as usize].push(offset);
         }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
@@ -100,14 +100,27 @@ impl Bell {
     }
 }
 
-/// Whether a caller that polls, and `last` checked on its peers then, should do so again.
-pub(crate) fn is_time_to_watch(last: &Mutex<Instant>) -> bool {
-    let mut last = lock(last);
-    let due = last.elapsed() > WATCH_PERIOD;
-    if due {
-        *last = Instant::now();
+/// Tells a caller that polls when to check on its peers.
+pub(crate) struct Watch {
+    /// Spares most polls the clock. Racing threads may lose counts.
+    polls: AtomicU8,
+    last: Mutex<Instant>,
+}
+
+impl Watch {
+    pub(crate) fn new() -> Self {
+        Self { polls: AtomicU8::new(0), last: Mutex::new(Instant::now()) }
     }
-    due
+
+    #[inline]
+    pub(crate) fn is_due(&self) -> bool {
+        let polls = self.polls.load(Relaxed).wrapping_add(1);
+        self.polls.store(polls, Relaxed);
+        polls.is_multiple_of(16) && {
+            let mut last = lock(&self.last);
+            (last.elapsed() > WATCH_PERIOD).then(|| *last = Instant::now()).is_some()
+        }
+    }
 }
 
 /// What a wait does beside polling.

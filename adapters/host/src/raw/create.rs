@@ -189,7 +189,9 @@ impl Window {
                 shape,
             }
         });
-        let own_hints = hints.clone();
+        let mut own_hints = hints.clone();
+        // A fallback to private memory outlasts later changes to other hints.
+        own_hints.terms.set(Flags::ALLOC_SHM, terms.has(Flags::ALLOC_SHM));
         let mut hints = hints;
         hints.terms = terms;
         let window = Self {

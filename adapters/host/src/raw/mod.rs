@@ -6,7 +6,9 @@
 mod active;
 mod alloc_mem;
 mod communicator;
+mod completion;
 mod create;
+mod general;
 mod layout;
 mod memory;
 mod operations;
@@ -24,11 +26,11 @@ pub use farside_core::layout::Dimension;
 pub use farside_core::lock::LockKind;
 pub use farside_core::window::Flavor;
 pub use farside_core::{Element, ErrorClass, Op};
-pub use farside_shm::wait::{set_host_progress, wait_until};
+pub use farside_shm::wait::{is_crowded, set_host_progress, wait_until};
 pub use farside_shm::{Error, Result, progress};
+pub use general::{Buffer, Target};
 pub use layout::Layout;
 pub use memory::Memory;
-pub use operations::{Buffer, Target};
 pub use window::{Part, Window};
 
 pub use crate::settings::{Route, Settings, Stats, settings};

@@ -121,23 +121,14 @@ impl Window {
         self.flush_each("flush-local-all", false)
     }
 
-    /// Checks that a passive-target epoch is open on `rank`, or with `None` on any.
-    #[inline]
-    pub fn check_passive(&self, rank: Option<usize>) -> Result<()> {
-        const CALL: &str = "a request-based operation";
-        Ok(match rank {
-            Some(rank) => self.epochs.check_passive(CALL, rank, &self.target(rank)?.access),
-            None => self.epochs.check_any_passive(CALL, || self.any_locked()),
-        }?)
-    }
-
     /// Orders this thread's loads and stores of window memory against other ranks' accesses.
     ///
-    /// Programs call it in a loop while they wait for a value, so it also makes progress.
+    /// Programs call it in a loop while they wait for a value, so it also makes progress, and
+    /// reports a rank that has died.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        farside_shm::poll();
+        let alive = self.group.poll_for(|_| false);
         fence(SeqCst);
-        self.group.check()
+        alive
     }
 }

@@ -11,8 +11,9 @@ use std::ffi::c_int;
 use std::ops::Deref;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
 
-use farside::raw::Window;
+use farside::raw::{self, Window};
 pub use table::{find, is_ours, refuse_stale};
 
 use crate::attribute::Attributes;
@@ -87,8 +88,14 @@ impl Win {
     #[cold]
     #[inline(never)]
     fn look_at_host(&self) {
-        self.countdown.store(Self::COMPLETIONS_PER_LOOK, Ordering::Relaxed);
+        let crowded_since = raw::is_crowded().then(Instant::now);
         progress::poll_both();
+        let completions = crowded_since.map_or(Self::COMPLETIONS_PER_LOOK, |start| {
+            // The loop may be polling for what a rank without a core must do, so look again soon.
+            // But if the core was long in coming back, keep it for about a tenth as long.
+            (start.elapsed().as_nanos() / 128).clamp(64, 1 << 15) as u32
+        });
+        self.countdown.store(completions, Ordering::Relaxed);
     }
 }
 

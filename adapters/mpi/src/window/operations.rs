@@ -18,6 +18,8 @@ enum Fetches {
 
 impl Win {
     /// Runs an operation to local completion, and gives the program a request that is finished.
+    ///
+    /// MPI allows this only in a passive-target epoch, but the hosts allow it in any.
     #[inline(always)]
     fn with_request(
         &self,
@@ -27,13 +29,9 @@ impl Win {
         operation: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         request.require()?;
-        let target = (!self.is_null_rank(rank)).then_some(rank as usize);
-        if target.is_some() {
-            self.check_passive(target)?;
-        }
         operation()?;
-        if let (Some(rank), Fetches::Yes) = (target, fetches) {
-            self.complete_locally(rank)?;
+        if fetches == Fetches::Yes && !self.is_null_rank(rank) {
+            self.complete_locally(rank as usize)?;
             self.keep_host_moving();
         }
         self.host.width.write(request, request::finished()?);

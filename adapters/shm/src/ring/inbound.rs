@@ -10,6 +10,7 @@ use super::serve::Server;
 use super::{Lane, MAX_LANES, Registry};
 use crate::latch::Latch;
 use crate::pool::{Place, lock};
+use crate::wait::{self, Manner};
 use crate::{Line, Peer, Result};
 
 /// Where origins announce their lanes, in the target's page.
@@ -94,6 +95,9 @@ pub(crate) fn quiesce(this: &Peer) {
     // A server takes its latch and then looks at the window; the caller changed the window and now
     // looks at the latches. With SeqCst between the steps on both sides, one sees the other.
     fence(SeqCst);
+    // A lane that cannot be mapped may be in use all the same.
+    let announced = this.page.inbox.len.0.load(SeqCst);
+    let _ = wait::until(Manner::Quiet, || lanes(this).count() >= announced, || Ok(()));
     for Inbound { lane, .. } in lanes(this) {
         lane.turn.0.claim.pass();
         lane.copying.0.pass();

@@ -13,7 +13,8 @@ mod serve;
 
 pub(crate) use inbound::{Inbox, quiesce, serve};
 pub(crate) use outbound::{Outbound, Sender, send_batches};
-pub use progress::{poll, progress, start_progress_thread};
+pub(crate) use progress::poll;
+pub use progress::{progress, start_progress_thread};
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -36,7 +36,7 @@ fn stay(linger: Duration) -> bool {
 /// Serves this process's rings and sends its batches, for a caller that is polling for something.
 /// Returns whether a batch was served; with nothing to do it takes nanoseconds.
 #[inline]
-pub fn poll() -> bool {
+pub(crate) fn poll() -> bool {
     // This only tunes the yielding, so racing threads may lose updates.
     static IDLE_CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -54,8 +54,8 @@ pub fn poll() -> bool {
     served
 }
 
-/// Like [`poll`], for a host MPI's progress hook, which is called too seldom to keep up with an
-/// origin: after a batch it stays a moment for the next.
+/// Serves this process's rings and sends its batches, from a host MPI's progress hook. That is
+/// called too seldom to keep up with an origin, so after a batch this stays a moment for the next.
 #[inline]
 pub fn progress() {
     // This only tunes the staying, so racing threads may lose updates.

@@ -25,6 +25,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, the_safe_api_refuses_what_its_types_cannot).at(&[2]),
         Case::once(creation_that_fails_on_one_rank_fails_on_all),
         Case::once(memory_that_the_machine_cannot_back_is_refused).at(&[1, 3]),
+        Case::once(small_requests_are_refused_once_they_add_up).at(&[1]),
         Case::once(ranks_at_different_collective_calls_are_told_so).at(&[2]),
     ]
 }
@@ -459,6 +460,21 @@ fn memory_that_the_machine_cannot_back_is_refused(world: &World) -> Result {
         );
     }
     assert_eq!(*world.allocate::<u8>(1)?.local()?, [0]);
+    Ok(())
+}
+
+fn small_requests_are_refused_once_they_add_up(world: &World) -> Result {
+    // Untouched pages cost nothing, so this stops at a promise and not at real exhaustion.
+    let mut windows = Vec::new();
+    let error = loop {
+        match world.allocate::<u8>(7 << 20) {
+            Ok(window) => windows.push(window),
+            Err(error) => break error,
+        }
+    };
+    assert!(error.class() == NoMem && error.to_string().contains("can back only"), "{error:?}");
+    windows.clear();
+    assert_eq!(world.allocate::<u8>(7 << 20)?.local()?[0], 0);
     Ok(())
 }
 

@@ -46,6 +46,7 @@ fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
         calls.push((flavor, |window| window.start(&[1], NONE)));
         calls.push((flavor, |window| window.post(&[1], NONE).and_then(|()| window.wait())));
         calls.push((flavor, |window| window.free()));
+        calls.push((flavor, |window| std::iter::repeat(()).try_for_each(|()| window.sync())));
         if !flavor.is_mapped() {
             calls.push((flavor, |window| {
                 window.lock(Shared, 1, NONE)?;
