@@ -114,6 +114,30 @@ static void many_requests_outlive_their_epoch(const struct window *w) {
     }
 }
 
+/* MPI forbids this, but MPICH and Open MPI allow it. */
+static void requests_in_an_active_epoch(const struct window *w, bool fence) {
+    struct memory *mine = w->base;
+    MPI_Group origin = GROUP(previous), target = GROUP(next);
+    MPI_Request request;
+    int value = -1;
+    doing("%s, %s", flavor_names[w->flavor], fence ? "fence" : "start");
+    settle(w);
+    mine->get[0] = 50 + rank, mine->put[0] = -1;
+    if (fence) MPI_Win_fence(0, w->win);
+    if (!fence) MPI_Win_post(origin, 0, w->win), MPI_Win_start(target, 0, w->win);
+    MPI_Rget(&value, 1, MPI_INT, next, AT(get), 1, MPI_INT, w->win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(value, 50 + next);
+    MPI_Rput(&value, 1, MPI_INT, next, AT(put), 1, MPI_INT, w->win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    value = 0;
+    if (fence) MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);
+    if (!fence) MPI_Win_complete(w->win), MPI_Win_wait(w->win);
+    CHECK_EQ(mine->put[0], 50 + rank);
+    MPI_Group_free(&origin);
+    MPI_Group_free(&target);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
@@ -123,6 +147,8 @@ int main(void) {
             mixed_requests(&w, call, LONGEST);
         }
         many_requests_outlive_their_epoch(&w);
+        requests_in_an_active_epoch(&w, true);
+        requests_in_an_active_epoch(&w, false);
         close_window(&w);
     }
     return finish();
