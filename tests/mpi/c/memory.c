@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -102,6 +103,33 @@ static void alloc_mem_gives_aligned_separate_blocks(void) {
     MPI_Info_free(&info);
 }
 
+static long page_faults(void) {
+    struct rusage usage;
+    CHECK_EQ(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_minflt;
+}
+
+/* Runtimes take a buffer around a single operation, and count on it being as cheap as malloc's. */
+static void alloc_mem_reuses_pages(void) {
+    enum { BYTES = 1 << 20, ROUNDS = 100 };
+    char *blocks[2];
+    long before = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        if (round == 1) before = page_faults();
+        MPI_Aint bytes = BYTES - 1000 * round;
+        for (int i = 0; i < 2; i++) MPI_Alloc_mem(bytes, MPI_INFO_NULL, &blocks[i]), memset(blocks[i], i, bytes);
+        for (int i = 0; i < 2; i++) CHECK(blocks[i][0] == i && blocks[i][bytes - 1] == i), MPI_Free_mem(blocks[i]);
+    }
+    /* New pages in every round would be 50,000 faults. */
+    CHECK(page_faults() - before < 2000);
+
+    /* Of two neighbours, at most one happens to be aligned. */
+    MPI_Info info = INFO("mpi_minimum_memory_alignment", "4194304");
+    for (int i = 0; i < 2; i++) MPI_Alloc_mem(BYTES, info, &blocks[i]);
+    for (int i = 0; i < 2; i++) CHECK((uintptr_t)blocks[i] % (4 << 20) == 0), MPI_Free_mem(blocks[i]);
+    MPI_Info_free(&info);
+}
+
 /* Regions come and go, and addresses are used again, so whatever an origin remembers goes stale. */
 static void regions_can_be_replaced(const char *collective) {
     enum { REGIONS = 40 };
@@ -139,6 +167,7 @@ int main(void) {
     heap_stays_private_after_a_fork();
     windows_may_overlap();
     alloc_mem_gives_aligned_separate_blocks();
+    alloc_mem_reuses_pages();
     regions_can_be_replaced("false");
     regions_can_be_replaced("true");
     return finish();

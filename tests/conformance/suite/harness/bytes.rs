@@ -40,7 +40,12 @@ impl Bytes {
         use Flavor::*;
         let size = len as i64;
         let mut own = match flavor {
-            CreateAllocMem | DynamicAllocMem => Own::AllocMem(raw::alloc_mem(size, 64)? as usize),
+            CreateAllocMem | DynamicAllocMem => {
+                let base = raw::alloc_mem(size, 64)?;
+                // SAFETY: the bytes were just allocated.
+                unsafe { base.write_bytes(0, len) };
+                Own::AllocMem(base as usize)
+            }
             Create | Dynamic => Own::Heap(vec![0; len]),
             _ => Own::Heap(Vec::new()),
         };
