@@ -24,7 +24,7 @@ semantics() {
         own "$program" 3 "$good"
     done
     for program in memory hints attributes errors datatypes type_uses reductions requests threads \
-        many_windows progress variables; do
+        many_windows progress crowded variables; do
         own "$program" 2 "$good"
     done
     own file_io 2 "$good" "$RUN/file_io.data"
