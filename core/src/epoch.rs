@@ -156,14 +156,6 @@ impl Epochs {
         Ok(())
     }
 
-    /// Checks an operation on the null rank, which any access epoch allows.
-    pub fn check_any(&self, locked: bool) -> Result<(), Error> {
-        if locked || self.access.load(Relaxed) != CLOSED {
-            return Ok(());
-        }
-        Err(Error::NotOpen { call: "an operation", needed: Epoch::Lock })
-    }
-
     /// Refuses `call` if any access epoch is open.
     #[inline(always)]
     fn check_no_access(&self, call: &'static str, locked: bool) -> Result<(), Error> {

@@ -149,9 +149,9 @@ impl<T, const N: usize> Storage<T> for heapless::Vec<T, N> {
 
 #[cfg(feature = "std")]
 impl<T> Storage<T> for std::vec::Vec<T> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: T) -> Result<(), T> {
-        if self.try_reserve(1).is_err() {
+        if self.len() == self.capacity() && self.try_reserve(1).is_err() {
             return Err(item);
         }
         std::vec::Vec::push(self, item);

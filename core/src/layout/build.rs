@@ -32,13 +32,13 @@ impl<S: Storage<Node>> Layout<S> {
     /// number of copies one extent apart, and a layout.
     pub fn concat<'a>(
         parts: impl IntoIterator<Item = (i64, u64, View<'a>)>,
-        storage: S,
+        mut storage: S,
     ) -> Result<Self, Error> {
-        let mut builder = Builder::new(storage);
+        let mut builder = Builder::new(&mut storage);
         for (offset, count, part) in parts {
             builder.add(offset, count, part)?;
         }
-        builder.finish()
+        Ok(builder.finish()?.store(|()| storage))
     }
 
     /// A rectangular section of an array of `self`. The first of `dimensions` varies fastest.
@@ -59,9 +59,9 @@ impl<S: Storage<Node>> Layout<S> {
     }
 }
 
-/// Builds one list of nodes.
-struct Builder<'a, S> {
-    nodes: S,
+/// Builds one list of nodes. All of it inlines, so that its state stays in registers.
+struct Builder<'a, 's, S> {
+    nodes: &'s mut S,
     /// The first and last stored nodes of the list.
     ends: Option<(u32, u32)>,
     /// The list's newest node, held back because the next may merge with it.
@@ -74,8 +74,8 @@ struct Builder<'a, S> {
     depth: u8,
 }
 
-impl<'a, S: Storage<Node>> Builder<'a, S> {
-    fn new(nodes: S) -> Self {
+impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
+    fn new(nodes: &'s mut S) -> Self {
         let (imported, footprint) = ((&[][..], 0), Footprint::default());
         Self { nodes, ends: None, newest: None, imported, footprint, element: None, depth: 0 }
     }
@@ -121,7 +121,7 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
     }
 
     /// Copies a part's nodes in, and returns its root as it reads here.
-    #[inline(never)]
+    #[inline(always)]
     fn import(&mut self, part: View<'a>) -> Result<Node, Error> {
         let moved = |node: Node, by: u32| {
             let shift = |index| if index >= FOLLOWING { index } else { index + by };
@@ -171,7 +171,8 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Layout<S>, Error> {
+    #[inline(always)]
+    fn finish(mut self) -> Result<Layout<()>, Error> {
         let mut root = self.newest.unwrap_or(Node::bytes(0));
         if let Some((first, _)) = self.ends {
             self.link(root)?;
@@ -181,9 +182,9 @@ impl<'a, S: Storage<Node>> Builder<'a, S> {
         if usize::from(self.depth) > MAX_DEPTH {
             return Err(Error::LayoutTooDeep { limit: MAX_DEPTH });
         }
-        let Self { nodes, footprint, element, depth, .. } = self;
+        let Self { footprint, element, depth, .. } = self;
         let extent = i64::try_from(footprint.span()).map_err(|_| Error::LayoutOverflow)?;
-        Ok(Layout { nodes, root, footprint, extent, element, depth })
+        Ok(Layout { nodes: (), root, footprint, extent, element, depth })
     }
 }
 

@@ -11,7 +11,6 @@ use crate::support::{assert_refused, for_seeds, pick};
 #[derive(Clone, Copy, Debug)]
 enum Call {
     Put(usize),
-    PutToNull,
     Fence,
     Post,
     Wait,
@@ -47,7 +46,6 @@ impl Window {
         let locked = targets.iter().any(Access::is_locked);
         match call {
             Put(rank) => epochs.operate(Kind::Put, rank, &targets[rank]),
-            PutToNull => epochs.check_any(locked),
             Fence => epochs.check_fence(assertions, locked).map(|()| epochs.fenced(assertions)),
             Post => epochs.check_post(assertions).map(|()| epochs.set_posted(true)),
             Wait => epochs.check_wait("wait").map(|()| epochs.set_posted(false)),
@@ -107,7 +105,6 @@ fn follow(open: Open, posted: bool, call: Call, assertions: Assertions) -> Optio
         (Locked(held), Unlock(rank)) if held[rank] => Nothing,
         (Locked(held), Put(rank) | Flush(rank)) if held[rank] => open,
         (LockedAll, Put(_) | Flush(_)) | (Locked(_) | LockedAll, FlushAll) => open,
-        (_, PutToNull) if open != Nothing => open,
         _ => return None,
     };
     Some((open, posted))
@@ -128,10 +125,10 @@ fn any_sequence_of_calls_follows_the_model() {
         let (window, mut state, mut history) = (Window::default(), (Open::Nothing, false), vec![]);
         for _ in 0..60 {
             let rank = rng.usize(..2);
-            let active = [Put(rank), PutToNull, Fence, Post, Wait, Start(rank), Complete];
+            let active = [Put(rank), Fence, Post, Wait, Start(rank), Complete];
             let passive =
                 [Lock(rank), Unlock(rank), LockAll, UnlockAll, Flush(rank), FlushAll, Free];
-            let call = pick(rng, [active, passive].as_flattened());
+            let call = pick(rng, &[&active[..], &passive].concat());
             let assertions = Assertions::from_bits_truncate(rng.u8(..)) & allowed(call);
 
             let next = follow(state.0, state.1, call, assertions);

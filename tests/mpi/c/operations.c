@@ -145,6 +145,8 @@ static void null_rank_and_empty_operations_do_nothing(const struct window *w) {
     MPI_Fetch_and_op(&one, &result, MPI_LONG, MPI_PROC_NULL, 0, MPI_SUM, w->win);
     MPI_Compare_and_swap(&one, &one, &result, MPI_LONG, MPI_PROC_NULL, 0, w->win);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);
+    /* The null rank needs no epoch: a halo exchange locks only the neighbours that exist. */
+    MPI_Get(&result, 1, MPI_LONG, MPI_PROC_NULL, 0, 1, MPI_LONG, w->win);
     CHECK_EQ(result, 77);
     CHECK_EQ(*first, 33);
 }

@@ -259,9 +259,4 @@ impl Window {
     pub(crate) fn check_access(&self, rank: usize) -> Result<()> {
         Ok(self.epochs.operate(Kind::Get, rank, &self.target(rank)?.access)?)
     }
-
-    /// Checks an operation on the null rank, which needs only some access epoch.
-    pub fn check_epoch(&self) -> Result<()> {
-        Ok(self.epochs.check_any(self.any_locked())?)
-    }
 }

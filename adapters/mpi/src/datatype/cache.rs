@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Compiled, Datatype};
 use super::compile::compile;
 use super::recipe::Recipe;
+use super::{Compiled, Datatype};
 use crate::error::{Failure, Result};
 use crate::handle::{Handle, HandlePlace};
 use crate::host::{Class, host};
@@ -113,7 +113,8 @@ fn first_use(handle: Handle) -> Result<Datatype> {
     };
     IN_USE.store(true, Ordering::Relaxed);
     let datatype = lend(&compiled);
-with_cache(|cache| cache.insert(handle, compiled)); Ok(datatype)
+    with_cache(|cache| cache.insert(handle, compiled));
+    Ok(datatype)
 }
 
 #[inline(never)]

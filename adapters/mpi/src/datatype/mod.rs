@@ -41,7 +41,7 @@ impl Compiled {
 /// A datatype's layouts, for the length of one call, even if another thread frees the type.
 pub enum Datatype {
     /// One that nothing can free during this call: it is predefined, or there is only this thread.
-Borrowed(&'static Compiled),
+    Borrowed(&'static Compiled),
     /// Any other.
     Shared(Arc<Compiled>),
 }

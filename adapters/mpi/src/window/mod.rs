@@ -32,8 +32,6 @@ pub struct Win {
     tables: &'static Tables,
     /// Completions left before the next look at the host: see [`Win::keep_host_moving`].
     countdown: AtomicU32,
-    /// Locks held on `MPI_PROC_NULL`. They open an epoch that only the null rank belongs to.
-    null_locks: AtomicU32,
     /// The group of the communicator, which the program may free before the window.
     group: Handle,
     /// The handler for its errors.
@@ -54,7 +52,6 @@ impl Win {
             host: host(),
             tables: predefined::tables(),
             countdown: AtomicU32::new(Self::COMPLETIONS_PER_LOOK),
-            null_locks: AtomicU32::new(0),
             group,
             errhandler: Mutex::new(Errhandler::fatal()),
         }

@@ -1,7 +1,6 @@
 //! The calls that open, flush and close epochs.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering;
 
 use farside::raw::Assertions;
 use smallvec::{SmallVec, smallvec};
@@ -73,25 +72,6 @@ impl Win {
         }
         Ok(ranks.iter().map(|&rank| rank as usize).collect())
     }
-
-    /// Whether this rank has locked `MPI_PROC_NULL`.
-    pub(super) fn holds_null_lock(&self) -> bool {
-        // The count guards no data, here or where it changes.
-        self.null_locks.load(Ordering::Relaxed) > 0
-    }
-
-    #[cold]
-    fn lock_null(&self) {
-        self.null_locks.fetch_add(1, Ordering::Relaxed);
-    }
-
-    #[cold]
-    fn unlock_null(&self) {
-        // Like anything else aimed at the null rank, an unlock without a lock does nothing.
-        let _ = self
-            .null_locks
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1));
-    }
 }
 
 #[cold]
@@ -143,7 +123,6 @@ export_for_window!(
         let kind = win.host.lock_kind(kind).ok_or_else(|| no_such_lock(kind))?;
         let assertions = win.assertions(modes)?;
         if win.is_null_rank(rank) {
-            win.lock_null();
             return Ok(());
         }
         Ok(win.lock(kind, rank as usize, assertions)?)
@@ -152,7 +131,6 @@ export_for_window!(
     /// Closes it.
     fn Win_unlock(rank: c_int, win: &'static Win) -> Result<()> {
         if win.is_null_rank(rank) {
-            win.unlock_null();
             return Ok(());
         }
         win.unlock(rank as usize)?;

@@ -107,7 +107,7 @@ impl Win {
         let present = !(origin.is_null() || compare.is_null() || result.is_null());
         let element = match self.tables.dense(target.datatype, target.datatype) {
             Some(dense) if present && !self.is_null_rank(target.rank) => dense.element,
-            _ if self.is_null_rank(target.rank) => return self.to_null_rank(),
+            _ if self.is_null_rank(target.rank) => return Ok(()),
             _ => self.element_to_swap(target.datatype, present)?,
         };
         let (rank, disp) = (target.rank as usize, target.disp);
@@ -186,7 +186,7 @@ impl Win {
         operation: impl FnOnce([Buffer; N], Target) -> Result<()>,
     ) -> Result<()> {
         if self.is_null_rank(target.rank) {
-            return self.to_null_rank();
+            return Ok(());
         }
         let target_type = self.datatype(target.count, target.datatype)?;
         // A buffer of the target's type needs no look-up of its own.
@@ -227,12 +227,6 @@ impl Win {
             }
             datatype => Datatype::new(self.tables, datatype),
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn to_null_rank(&self) -> Result<()> {
-        if self.holds_null_lock() { Ok(()) } else { Ok(self.check_epoch()?) }
     }
 }
 
