@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
@@ -46,6 +47,8 @@ pub(crate) struct Page {
     pub(crate) bell: Line<Bell>,
     /// Wakes its progress thread.
     pub(crate) progress_bell: Line<Bell>,
+    /// How often its host MPI has called the progress hook. It only tunes waits, so it is relaxed.
+    pub(crate) host_polls: Line<AtomicU32>,
     pub(crate) stripes: Stripes,
     pub(crate) inbox: ring::Inbox,
     pub(crate) windows: [exposure::Entry; exposure::Exposure::LIMIT],
@@ -159,6 +162,13 @@ impl Peer {
     /// A peer that has been met.
     pub(crate) fn named(token: u64) -> Option<&'static Self> {
         lock(&PEERS).get(&token).copied()
+    }
+
+    /// A number that changes while any other process waits inside its host MPI.
+    pub(crate) fn host_polls() -> u32 {
+        lock(&PEERS)
+            .values()
+            .fold(0, |sum, peer| sum.wrapping_add(peer.page.host_polls.0.load(Relaxed)))
     }
 
     pub(crate) fn pid(&self) -> u32 {

@@ -15,10 +15,14 @@ use crate::{Peer, Result, ring};
 const SPIN: Duration = Duration::from_micros(20);
 /// How long it then yields before it sleeps; waking costs tens of microseconds.
 const YIELD: Duration = Duration::from_millis(1);
-/// How often the host's two-sided traffic is moved along while the wait is awake.
+/// How long a wait is idle before it moves the host's two-sided traffic along at every turn.
 const HOST_PERIOD: Duration = Duration::from_micros(4);
+/// How long it does that before it sleeps again: enough for the other end of a message to answer.
+const LISTEN: Duration = Duration::from_micros(50);
 /// The longest sleep of a wait that nobody will wake. It keeps an idle rank under 1% of a core.
-const LONGEST_NAP: Duration = Duration::from_millis(20);
+const LONGEST_NAP: Duration = Duration::from_millis(50);
+/// And while a peer may be waiting for this process's host.
+const SHORT_NAP: Duration = Duration::from_micros(50);
 /// How often a wait checks that its peers live.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
 
@@ -166,7 +170,7 @@ fn linger(
             }
         }
         let now = Instant::now();
-        let pace = pace.get_or_insert(Pace { active: now, hosted: now, watched: now });
+        let pace = pace.get_or_insert(Pace::new(now));
         if served {
             pace.active = now;
         }
@@ -183,38 +187,76 @@ fn linger(
     }
 }
 
-/// When a wait last had something to do, called the host, and checked on its peers.
+/// How a wait has gone so far.
 struct Pace {
+    /// When it last had something to do, called the host, and checked on its peers.
     active: Instant,
     hosted: Instant,
     watched: Instant,
+    /// When it last woke, or saw the host at work.
+    listening: Instant,
+    /// The nanoseconds that a call takes when the host has nothing to do.
+    quickest: u64,
+    /// The slow calls to the host since it woke.
+    slow_calls: u32,
+    peers_polls: Option<u32>,
 }
 
 impl Pace {
+    fn new(now: Instant) -> Self {
+        Self {
+            active: now,
+            hosted: now,
+            watched: now,
+            listening: now,
+            quickest: u64::MAX,
+            slow_calls: 0,
+            peers_polls: None,
+        }
+    }
+
+    /// Moves the host's traffic along, and stays awake for as long as there seems to be some.
+    ///
+    /// A long message needs thousands of calls, and the host does not say whether one did anything.
+    /// A slow call shows it, except that the first after a sleep is always slow, and any may meet an
+    /// interrupt.
+    fn drive(&mut self, host: fn(), now: Instant) {
+        call_host(host);
+        self.hosted = Instant::now();
+        let took = (self.hosted - now).as_nanos() as u64;
+        // It creeps upward, so that one call which returned early cannot keep the wait awake.
+        self.quickest = took.min(self.quickest.saturating_add(self.quickest / 256 + 1));
+        if took > 2 * self.quickest + 500 {
+            (self.listening, self.slow_calls) = (self.hosted, self.slow_calls + 1);
+            if self.slow_calls > 8 {
+                (self.active, self.slow_calls) = (self.active.max(now - SPIN), 0);
+            }
+        }
+    }
+
+    /// Whether another process has been polling its host since the last look. It may be waiting for
+    /// a message of this one's, whose fragments are too small to show as slow calls.
+    fn peer_is_in_host(&mut self) -> bool {
+        let polls = Peer::host_polls();
+        self.peers_polls.replace(polls).is_some_and(|before| before != polls)
+    }
+
     /// Rests for as long as the time spent idle warrants. Returns true if it saw `done`.
     fn rest(&mut self, manner: Manner<'_>, now: Instant, done: &mut dyn FnMut() -> bool) -> bool {
-        let idle = now - self.active;
         let host = match manner {
             Manner::Blocking(_) if !is_in_host() => {
                 HOST_PROGRESS.read().ok().and_then(|slot| *slot)
             }
             _ => None,
         };
-        let period = if idle < HOST_PERIOD { 16 * HOST_PERIOD } else { HOST_PERIOD };
-        if let Some(host) = host.filter(|_| now - self.hosted > period) {
-            call_host(host);
-            // The host does not say whether it did anything. With its code and data warm from the
-            // call above, a slow call shows that it did, and a long message needs many more.
-            let warm = Instant::now();
-            call_host(host);
-            self.hosted = Instant::now();
-            if idle > SPIN && self.hosted - warm > HOST_PERIOD {
-                self.active = now - SPIN;
-                return false;
-            }
+        // While batches keep coming they have the priority.
+        let serving = now - self.active < HOST_PERIOD;
+        if let Some(host) = host.filter(|_| !serving || now - self.hosted > 16 * HOST_PERIOD) {
+            self.drive(host, now);
         }
 
-        if idle < YIELD {
+        let idle = now - self.active;
+        if idle < YIELD || (host.is_some() && now - self.listening < LISTEN) {
             if idle > SPIN || is_crowded() {
                 std::thread::yield_now();
             }
@@ -229,14 +271,19 @@ impl Pace {
         let mut finished = false;
         // SeqCst: the count is part of the bell's handshake.
         sleepers.fetch_add(1, SeqCst);
-        let limit = if host.is_some() { nap } else { WATCH_PERIOD };
+        let limit = match host {
+            None => WATCH_PERIOD,
+            Some(_) if self.peer_is_in_host() => nap.min(SHORT_NAP),
+            Some(_) => nap,
+        };
         let rung = this.page.bell.0.sleep(Some(limit), || {
             finished = done();
             finished
         });
         sleepers.fetch_sub(1, SeqCst);
+        (self.listening, self.slow_calls) = (Instant::now(), 0);
         if rung {
-            self.active = Instant::now();
+            self.active = self.listening;
         }
         finished
     }

@@ -44,6 +44,30 @@ static void messages_move_while_blocked(enum flavor flavor, enum blocked_in call
     MPI_Group_free(&other);
 }
 
+/* Thousands of fragments, each too small to notice. At one for each of rank 0's naps this would not end. */
+static void long_message_moves_while_asleep(void) {
+    enum { BLOCKS = 1 << 19, BLOCK = 512 };
+    char *bytes = calloc(BLOCKS, 2 * BLOCK), *last = bytes + (2L * BLOCKS - 2) * BLOCK;
+    struct window w = open_window(ALLOCATE, 8, MPI_COMM_WORLD);
+    MPI_Request request;
+    MPI_Datatype strided;
+    MPI_Type_vector(BLOCKS, BLOCK, 2 * BLOCK, MPI_BYTE, &strided);
+    MPI_Type_commit(&strided);
+    if (rank == 0) {
+        *last = 42;
+        MPI_Isend(bytes, 1, strided, 1, 0, MPI_COMM_WORLD, &request);
+    } else {
+        usleep(500000);
+        MPI_Irecv(bytes, 1, strided, 0, 0, MPI_COMM_WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    close_window(&w);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(*last, 42);
+    MPI_Type_free(&strided);
+    free(bytes);
+}
+
 /* Rank 1 waits for rank 0's epochs to end: inside its host, or in no MPI call at all. */
 static void target_need_not_help(enum flavor flavor, bool inside_host) {
     enum { ROUNDS = 100, COUNT = 5000 };
@@ -79,6 +103,7 @@ int main(void) {
         messages_move_while_blocked(CREATE, call);
         messages_move_while_blocked(ALLOCATE, call);
     }
+    long_message_moves_while_asleep();
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
         target_need_not_help(flavor, true);
         target_need_not_help(flavor, false);

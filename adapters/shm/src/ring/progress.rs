@@ -61,6 +61,10 @@ pub fn progress() {
     // This only tunes the staying, so racing threads may lose updates.
     static IDLE_STAYS: AtomicU32 = AtomicU32::new(0);
 
+    if let Some(this) = Peer::this_if_introduced().filter(|_| !wait::is_in_host()) {
+        let polls = &this.page.host_polls.0;
+        polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
+    }
     if poll() && !wait::is_crowded() && !wait::is_in_host() {
         // Staying delays the host's next message, so where batches come singly try it only rarely.
         let idle = IDLE_STAYS.load(Relaxed);
