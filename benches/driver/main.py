@@ -62,6 +62,13 @@ def parse_options() -> argparse.Namespace:
         help="how long each cell is timed in each round; default: %(default)s",
     )
     parser.add_argument(
+        "--trip",
+        type=positive,
+        metavar="NANOSECONDS",
+        help="where cores move, keep the samples taken while a cache line's round trip was about "
+        "this long; default: the commonest",
+    )
+    parser.add_argument(
         "--quick", action="store_true", help="only check the data: one round of 1 ms per cell"
     )
     parser.add_argument("--out", type=Path, help="where the results go; default: target/benches")
@@ -84,7 +91,7 @@ def chosen_keys(options: argparse.Namespace) -> list[Key]:
     return list(filter(takes_part, keys))
 
 
-def describe(options: argparse.Namespace, keys: list[Key]) -> str:
+def describe(options: argparse.Namespace, keys: list[Key], trip: float) -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     hosts = {key.contender.host for key in keys if key.contender.kind != "rust"}
     facts = [
@@ -95,7 +102,8 @@ def describe(options: argparse.Namespace, keys: list[Key]) -> str:
     ]
     text = (
         f"`{shlex.join(['benches/run', *sys.argv[1:]])}` on {', '.join(facts)}. "
-        f"Two ranks, bound to cores; {options.rounds} x {options.milliseconds} ms for each cell."
+        f"Two ranks, bound to cores; {options.rounds} x {options.milliseconds} ms for each cell, "
+        f"kept if a cache line's round trip before and after was about {trip:.0f} ns."
     )
     return (
         f"{text} **This run only checks data: its times mean nothing.**" if options.quick else text
@@ -104,8 +112,9 @@ def describe(options: argparse.Namespace, keys: list[Key]) -> str:
 
 def save_samples(results: Results, path: Path) -> None:
     records = [
-        {"suite": suite, "name": name, "contender": contender.name, "nanoseconds": times}
-        for (suite, name, contender), times in results.samples.items()
+        {"suite": suite, "name": name, "contender": contender.name, **sample._asdict()}
+        for (suite, name, contender), taken in results.taken.items()
+        for sample in taken
     ]
     path.write_text(json.dumps(records, indent=1) + "\n")
 
@@ -118,18 +127,18 @@ def main() -> int:
     directory = options.out or programs.target_directory() / "benches"
     directory.mkdir(parents=True, exist_ok=True)
 
-    results = measure(keys, options.rounds, options.milliseconds / 1000)
+    results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip)
 
     save_samples(results, directory / "samples.json")
     report = Report(results)
-    text = report.markdown(describe(options, keys))
+    text = report.markdown(describe(options, keys, results.trip))
     (directory / "results.md").write_text(text)
     plots.draw(report.scores, directory)
     print(text)
     print(f"The tables, plots and samples are in {directory}", file=sys.stderr)
 
     # A peer's bug in a cell is only reported. A peer that never ran would inflate the speed-ups.
-    ran = {(key.suite, key.contender) for key in results.samples}
+    ran = {(key.suite, key.contender) for key in results.taken}
     fatal = [
         key
         for key in results.failures
@@ -137,7 +146,7 @@ def main() -> int:
     ]
     excused = len(results.failures) - len(fatal)
     note = f", {excused} left out because a peer or the machine failed" if excused else ""
-    print(f"{len(results.samples)} passed, {len(fatal)} failed{note}")
+    print(f"{len(results.taken)} passed, {len(fatal)} failed{note}")
     return 1 if fatal else 0
 
 

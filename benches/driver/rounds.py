@@ -4,31 +4,45 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import programs
 from catalog import Contender, Key
+from placement import Sample, usual_trip
 
 # A run that takes this much longer than its cells should is hanging.
 SLACK_SECONDS = 30
+EXTRA_ROUNDS = 12
 
 
 @dataclass
 class Results:
-    # Nanoseconds, one figure for each round.
-    samples: dict[Key, list[float]] = field(default_factory=dict)
+    # One for each turn, wherever the cores were.
+    taken: dict[Key, list[Sample]] = field(default_factory=dict)
+    # The cache line's round trip in the placement that is reported.
+    trip: float = 0.0
     # A cell that fails in any round has no samples.
     failures: dict[Key, str] = field(default_factory=dict)
 
+    @property
+    def samples(self) -> dict[Key, list[float]]:
+        """The nanoseconds from that placement, for the cells that have any."""
+        kept = (
+            (key, [sample.nanoseconds for sample in taken if sample.was_taken_at(self.trip)])
+            for key, taken in self.taken.items()
+        )
+        return {key: times for key, times in kept if times}
+
     def fail(self, key: Key, why: str) -> None:
         print(f"{key.contender.title}, {key.suite} {key.name}: {why}", file=sys.stderr)
-        self.samples.pop(key, None)
+        self.taken.pop(key, None)
         self.failures[key] = why
 
 
 @dataclass(frozen=True)
 class Run:
     # What the program printed for each name that it finished.
-    printed: dict[str, str]
+    printed: dict[str, list[str]]
     stderr: str
     # Empty if it exited in good order.
     trouble: str
@@ -56,7 +70,7 @@ def execute(command: programs.Command, seconds: float, names: Sequence[str]) -> 
                 process.kill()
             trouble = "timed out"
     lines = (line.split() for line in stdout.splitlines() if line.startswith("result "))
-    return Run({name: value for _, name, value in lines}, stderr, trouble)
+    return Run({name: values for _, name, *values in lines}, stderr, trouble)
 
 
 def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
@@ -68,10 +82,11 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
         finished = [key for key in left if key.name in run.printed]
         left = left[len(finished) :]
         for key in finished:
-            if run.printed[key.name] == "wrong":
+            if run.printed[key.name] == ["wrong"]:
                 results.fail(key, "refused" if key.suite == "floors" else "wrong data")
             else:
-                results.samples.setdefault(key, []).append(float(run.printed[key.name]))
+                time, *trips = map(float, run.printed[key.name])
+                results.taken.setdefault(key, []).append(Sample(time, tuple(trips)))
         if finished and keys[0].contender.kind == "peer":
             # Open MPI now and then crashes between windows. Dropping its cell could flatter
             # farside, so the cell gets another try as the first of a new process.
@@ -94,7 +109,8 @@ def require_farside_serves(key: Key) -> None:
         sys.exit(f"{run.stderr}\n{key.contender.title} does not serve the {key.suite} suite")
 
 
-def measure(keys: Sequence[Key], rounds: int, seconds: float) -> Results:
+def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None) -> Results:
+    """Reports the placement whose round trip is `trip`, or else the commonest."""
     turns: dict[tuple[str, Contender], list[Key]] = {}
     for key in keys:
         turns.setdefault((key.suite, key.contender), []).append(key)
@@ -105,10 +121,22 @@ def measure(keys: Sequence[Key], rounds: int, seconds: float) -> Results:
             require_farside_serves(cells[0])
 
     results = Results()
+
+    def play(cells: Sequence[Key]) -> None:
+        # A difference of 2% needs longer to show than a factor of two.
+        take_turn(cells, seconds * (5 if cells[0].suite == "pingpong" else 1), results)
+
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         # Back and forth, so that a machine that drifts favours nobody.
         for cells in list(turns.values())[:: -1 if number % 2 else 1]:
-            # A difference of 2% needs longer to show than a factor of two.
-            take_turn(cells, seconds * (5 if cells[0].suite == "pingpong" else 1), results)
+            play(cells)
+
+    results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
+    # Cells that mostly ran in another placement try again, whoever's they are.
+    for _ in range(EXTRA_ROUNDS):
+        kept = results.samples
+        for cells in turns.values():
+            if short := [key for key in cells if 2 * len(kept.get(key, ())) < rounds]:
+                play(short)
     return results

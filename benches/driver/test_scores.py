@@ -3,6 +3,7 @@
 import unittest
 
 from catalog import CONTENDERS, Key
+from placement import Sample, usual_trip
 from scores import GROUPS, Scores
 
 BY_NAME = {contender.name: contender for contender in CONTENDERS}
@@ -17,6 +18,14 @@ def scores(times: dict[str, dict[str, list[float]]]) -> Scores:
             for contender, samples in row.items()
         }
     )
+
+
+class PlacementTest(unittest.TestCase):
+    def test_only_samples_from_the_commonest_placement_count(self) -> None:
+        trips = [(390.0, 370.0), (100.0, 105.0), (400.0, 95.0), (410.0, 380.0), ()]
+        samples = [Sample(1.0, pair) for pair in trips]
+        kept = [sample.was_taken_at(usual_trip(samples)) for sample in samples]
+        self.assertEqual(kept, [True, False, False, True, True])
 
 
 class ScoresTest(unittest.TestCase):

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdatomic.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -55,12 +54,7 @@ static bool copy(int64_t n) {
 }
 
 static bool bounce_line(int64_t n) {
-    for (int64_t count = rank; count < 2 * n; count += 2) {
-        while (atomic_load_explicit(line, memory_order_acquire) != count) {
-        }
-        /* Pairs with the other rank's load above. */
-        atomic_store_explicit(line, count + 1, memory_order_release);
-    }
+    bounce(line, 0, n);
     return true;
 }
 
