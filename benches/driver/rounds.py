@@ -12,7 +12,6 @@ from placement import Sample, usual_trip
 
 # A run that takes this much longer than its cells should is hanging.
 SLACK_SECONDS = 30
-EXTRA_ROUNDS = 12
 
 
 @dataclass
@@ -134,7 +133,7 @@ def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None
 
     results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
     # Cells that mostly ran in another placement try again, whoever's they are.
-    for _ in range(EXTRA_ROUNDS):
+    for _ in range(3 * (rounds - 1)):
         kept = results.samples
         for cells in turns.values():
             if short := [key for key in cells if 2 * len(kept.get(key, ())) < rounds]:
