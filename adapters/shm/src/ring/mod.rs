@@ -7,7 +7,6 @@
 
 mod inbound;
 mod outbound;
-
 mod progress;
 mod serve;
 
@@ -55,12 +54,13 @@ enum Contents {
 struct State(u64);
 
 impl State {
+    // A slot that has never been used is neither, whatever the batch numbers wrap to.
+    const POSTED: u64 = 1 << 30;
     const SERVED: u64 = 1 << 31;
 
     #[inline(always)]
     const fn posted(batch: u32, contents: Contents, len: usize) -> Self {
-        // One more than the number, so that a zeroed slot is not batch 0.
-        Self((batch.wrapping_add(1) as u64) << 32 | (contents as u64) << 24 | len as u64)
+        Self((batch as u64) << 32 | Self::POSTED | (contents as u64) << 24 | len as u64)
     }
 
     #[inline(always)]
@@ -71,7 +71,7 @@ impl State {
     /// Whether the turn and the batch are `other`'s.
     #[inline(always)]
     const fn is_at(self, other: Self) -> bool {
-        self.0 >> 31 == other.0 >> 31
+        self.0 / Self::POSTED == other.0 / Self::POSTED
     }
 
     #[inline(always)]
@@ -225,5 +225,21 @@ impl<T: Sync + 'static> Registry<T> {
     fn iter(&self) -> impl Iterator<Item = &'static T> {
         // SAFETY: the first `len` items were leaked by `push`.
         self.items.iter().take(self.len()).map(|item| unsafe { &*item.load(Relaxed) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_matches_only_its_own_turn_and_batch_even_where_the_numbers_wrap() {
+        let states = [u32::MAX, 0, 1].map(|batch| {
+            [State::posted(batch, Contents::Batch, BODY), State::served(batch, Contents::Failed, 0)]
+        });
+        let states = [states.as_flattened(), &[State(0)]].concat();
+        for (a, b) in states.iter().flat_map(|a| states.iter().map(move |b| (a, b))) {
+            assert_eq!(a.is_at(*b), a == b, "{a:x?} and {b:x?}");
+        }
     }
 }
