@@ -6,6 +6,9 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use rustix::fs::FileType;
 
 use crate::export::{Out, TextOut};
 use crate::host::{Abi, Class, functions as mpi, host};
@@ -128,10 +131,20 @@ pub fn describe(code: c_int) -> String {
     message.unwrap_or_else(|| host_text(code))
 }
 
-/// Writes one line to stderr, in one piece so that the lines of several ranks do not mingle.
+/// Writes a last line to stderr, in one piece so that the lines of several ranks do not mingle.
 pub fn print(message: &str) {
     // With stderr gone there is nobody to tell.
     let _ = std::io::stderr().write_all(format!("farside error: {message}\n").as_bytes());
+    // The job ends next, and MPICH's launcher then drops whatever it has not read from the pipe.
+    let stderr = std::io::stderr();
+    let is_pipe = rustix::fs::fstat(&stderr)
+        .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
+    for _ in 0..1000 {
+        if !is_pipe || rustix::io::ioctl_fionread(&stderr).unwrap_or(0) == 0 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 export!(

@@ -88,7 +88,7 @@ pub fn start() -> Result<()> {
     }
     *pending = Some(request::pending()?);
     JOINED.store(true, Ordering::Relaxed);
-    raw::set_host_progress(Some(poll_host));
+    raw::set_host_progress(Some(poll_host), host_polls_farside());
     match host().abi {
         Abi::OpenMpi => mpi::progress_register(open_mpi_hook),
         Abi::Mpich if host_polls_farside() => mpi::Async_start(mpich_hook, 0, MPIX_STREAM_NULL),
@@ -100,7 +100,7 @@ pub fn start() -> Result<()> {
 pub fn stop() -> Result<()> {
     let Some(mut request) = lock(&PENDING).take() else { return Ok(()) };
     JOINED.store(false, Ordering::Relaxed);
-    raw::set_host_progress(None);
+    raw::set_host_progress(None, false);
     if host().abi == Abi::OpenMpi {
         mpi::progress_unregister(open_mpi_hook)?;
     }

@@ -62,7 +62,7 @@ impl Latch {
     pub(crate) fn watch(&self) -> Result<()> {
         // Relaxed: the second load only tells a holder that died from one that released and left.
         let holder = self.0.load(Relaxed);
-        if holder != 0 && peer::start_time(holder).is_none() && self.0.load(Relaxed) == holder {
+        if holder != 0 && peer::status(holder).is_none() && self.0.load(Relaxed) == holder {
             let message = format!("process {holder} died in the middle of an operation");
             return Err(Error::new(ErrorClass::ProcFailed, message));
         }

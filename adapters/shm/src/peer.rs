@@ -59,7 +59,7 @@ pub struct Peer {
     pub(crate) identity: Identity,
     pub(crate) page: &'static Page,
     file: &'static File,
-    started: Option<u64>,
+    started: u64,
     cross_memory: OnceLock<Result<()>>,
     pub(crate) lane: OnceLock<&'static ring::Outbound>,
 }
@@ -111,7 +111,14 @@ impl Peer {
         // SAFETY: the owner keeps a zeroed block there for good, and a page is all atomics.
         let page = unsafe { file.pointer(identity.page)?.cast().as_ref() };
         let (cross_memory, lane) = (OnceLock::new(), OnceLock::new());
-        Ok(Self { identity, page, file, started: start_time(identity.pid), cross_memory, lane })
+        Ok(Self {
+            identity,
+            page,
+            file,
+            started: status(identity.pid).unwrap_or_default().started,
+            cross_memory,
+            lane,
+        })
     }
 
     /// How others find this peer.
@@ -171,6 +178,11 @@ impl Peer {
             .fold(0, |sum, peer| sum.wrapping_add(peer.page.host_polls.0.load(Relaxed)))
     }
 
+    /// Whether any other process has a core or wants one, just now.
+    pub(crate) fn any_is_running() -> bool {
+        lock(&PEERS).values().any(|peer| status(peer.pid()).is_some_and(|status| status.running))
+    }
+
     pub(crate) fn pid(&self) -> u32 {
         self.identity.pid
     }
@@ -188,8 +200,8 @@ impl Peer {
 
     /// Whether the process still runs, or is merely stopped.
     pub(crate) fn is_alive(&self) -> bool {
-        start_time(self.pid())
-            .is_some_and(|now| self.started.is_none_or(|then| now == then || now.min(then) == 0))
+        status(self.pid())
+            .is_some_and(|now| now.started == self.started || now.started.min(self.started) == 0)
     }
 
     /// Fails if the process has died.
@@ -208,23 +220,31 @@ impl Peer {
     }
 }
 
-/// When a live process started, which tells it from a later one with its number. It is 0 if the
-/// kernel cannot say just now: only proof counts as death.
-pub(crate) fn start_time(pid: u32) -> Option<u64> {
+/// What the kernel says of a live process.
+#[derive(Default)]
+pub(crate) struct Status {
+    /// When it started, which tells it from a later one with its number; 0 if that is not known.
+    started: u64,
+    running: bool,
+}
+
+/// The status of a process, unless it has died. Only proof counts as death.
+pub(crate) fn status(pid: u32) -> Option<Status> {
     let stat = match fs::read(format!("/proc/{pid}/stat")) {
         Ok(stat) => stat,
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
             return None;
         }
-        Err(_) => return Some(0),
+        Err(_) => return Some(Status::default()),
     };
     // The fields from the third on follow the command's name, which may hold anything.
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<&str> = stat.rsplit(')').next()?.split_whitespace().collect();
-    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+    let (state, threads, started) =
+        (*fields.first()?, *fields.get(17)?, fields.get(19)?.parse().ok()?);
     // A zombie with other threads is a process whose main thread has left.
     let dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-    started.parse().ok().filter(|_| !dead)
+    (!dead).then_some(Status { started, running: state == "R" })
 }
 
 /// Tells the waits once there are more `processes` than cores for them all.

@@ -26,8 +26,9 @@ const SHORT_NAP: Duration = Duration::from_micros(50);
 /// How often a wait checks that its peers live.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
 
-// Both only tune waits, so any order of access will do.
+// These only tune waits, so any order of access will do.
 static CROWDED: AtomicBool = AtomicBool::new(false);
+static HOOKED: AtomicBool = AtomicBool::new(false);
 static HOST_PROGRESS: RwLock<Option<fn()>> = RwLock::new(None);
 
 thread_local! {
@@ -45,8 +46,10 @@ pub fn is_crowded() -> bool {
 }
 
 /// Names a function for blocked threads to call now and then, such as one that keeps a host MPI's
-/// own traffic moving. If it panics, the process aborts.
-pub fn set_host_progress(progress: Option<fn()>) {
+/// own traffic moving. If it panics, the process aborts. A host that is `hooked` calls
+/// [`progress`](crate::progress) in turn while it waits.
+pub fn set_host_progress(progress: Option<fn()>, hooked: bool) {
+    HOOKED.store(hooked, Relaxed);
     if let Ok(mut slot) = HOST_PROGRESS.write() {
         *slot = progress;
     }
@@ -274,6 +277,8 @@ impl Pace {
         let limit = match host {
             None => WATCH_PERIOD,
             Some(_) if self.peer_is_in_host() => nap.min(SHORT_NAP),
+            // Without the hook, any peer that runs may be in its host.
+            Some(_) if !HOOKED.load(Relaxed) && Peer::any_is_running() => nap.min(10 * SHORT_NAP),
             Some(_) => nap,
         };
         let rung = this.page.bell.0.sleep(Some(limit), || {
