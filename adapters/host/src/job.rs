@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use farside_launch::Pmi;
-use farside_shm::Group;
+use farside_shm::{Group, lock};
 
 use crate::raw::{Communicator, Member, agree, settings};
 use crate::{Builder, Error, ErrorClass, Result, Window};
@@ -137,7 +137,7 @@ impl Job {
         call: Call,
         body: impl FnOnce(&Group, u32) -> Result<R>,
     ) -> Result<R> {
-        let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut calls = lock(&self.calls);
         *calls = calls.wrapping_add(1);
         let (mine, all) = (call.code(), gather(&self.group, call.code())?);
         let Some(other) = all.iter().position(|&theirs| theirs != mine) else {

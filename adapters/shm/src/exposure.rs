@@ -9,9 +9,9 @@ use farside_core::Error as Refusal;
 use farside_core::region::{self, Region, Regions, Roots};
 use farside_core::window::{Handle, Slot, Table};
 
-use crate::pool::{self, Block, Place, lock};
+use crate::pool::{self, Block, Place};
 use crate::wait::{self, Manner};
-use crate::{Peer, Result, ring};
+use crate::{Peer, Result, lock, ring};
 
 /// The size of a dynamic window.
 const DYNAMIC: u64 = u64::MAX;

@@ -38,6 +38,13 @@ pub use peer::{Identity, Peer};
 pub use ring::{progress, start_progress_thread};
 pub use wide::KERNELS;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex whose data no panic leaves half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Gives a value a cache line of its own.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]

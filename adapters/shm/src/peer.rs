@@ -16,9 +16,9 @@ use rustix::process::{PTracer, Pid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::atomicity::Stripes;
-use crate::pool::{self, Block, File, Place, lock};
+use crate::pool::{self, Block, File, Place};
 use crate::wait::{self, Bell};
-use crate::{Error, Line, Result, cross_memory, exposure, ring};
+use crate::{Error, Line, Result, cross_memory, exposure, lock, ring};
 
 /// Changes whenever anything that processes share is laid out differently.
 const VERSION: u32 = 1 << 16 | farside_core::wire::VERSION;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::ErrorClass;
@@ -16,7 +16,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Error, Result, capacity};
+use crate::{Error, Result, capacity, lock};
 
 /// Blocks up to this size share a mapping; a larger one has its own.
 const SEGMENT_ORDER: u32 = 25;
@@ -213,11 +213,6 @@ static ALLOCATOR: Mutex<Allocator> = Mutex::new(Allocator {
     segments: BTreeMap::new(),
 });
 static RETIRED: Mutex<Vec<Retired>> = Mutex::new(Vec::new());
-
-/// Locks a mutex whose data no panic leaves half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// This process's pool.
 pub(crate) fn file() -> Result<&'static File> {

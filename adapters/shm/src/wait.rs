@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::futex;
 
-use crate::pool::lock;
-use crate::{Peer, Result, ring};
+use crate::{Peer, Result, lock, ring};
 
 /// How long a wait keeps its core when there are cores to spare.
 const SPIN: Duration = Duration::from_micros(20);

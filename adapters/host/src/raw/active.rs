@@ -6,9 +6,8 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use farside_core::Error as Refusal;
-use farside_shm::{Barrier, Signal};
+use farside_shm::{Barrier, Signal, lock};
 
-use super::window::lock;
 use super::{Assertions, Result, Window};
 
 impl Window {

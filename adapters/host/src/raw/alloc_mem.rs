@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
 use farside_core::window::checked_size;
+use farside_shm::lock;
 use farside_shm::pool::{Block, Place};
 
 use super::Result;
 use super::memory::Backing;
-use super::window::lock;
 
 /// The sizes that are kept for reuse when freed. Programs take such buffers around single
 /// operations, and new pages cost a hundred times as much as filling old ones. The pool itself

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use farside_core::Error as Refusal;
 use farside_core::epoch::{Access, Epochs};
 use farside_core::hints::{Flags, Terms};
 use farside_core::window::{Shape, checked_size};
 use farside_shm::pool::{Block, Place};
-use farside_shm::{Exposure, Group, PartLock};
+use farside_shm::{Exposure, Group, PartLock, lock};
 
 use super::memory::Backing;
 use super::unflushed::Unflushed;
@@ -71,11 +71,6 @@ pub struct Part {
     pub size: usize,
     /// The part's displacement unit.
     pub unit: usize,
-}
-
-/// Locks a mutex whose data no panic leaves half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Window {

@@ -6,6 +6,7 @@ use std::sync::PoisonError;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::Error as Refusal;
+use farside_shm::lock;
 
 use super::{Owned, Window};
 use crate::{Local, Result};
@@ -58,7 +59,7 @@ impl<T: Pod> Window<'_, T> {
     pub fn attach(&self, data: Vec<T>) -> Result<Region<T>> {
         let (len, data) = (data.len(), Owned::new(data));
         let address = data.base().addr();
-        let mut attached = self.attached.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attached = lock(&self.attached);
         // SAFETY: the window keeps the elements until they are detached or it has ended.
         unsafe { self.raw().attach(data.base(), data.size())? };
         attached.insert(address, data);

@@ -9,9 +9,9 @@ use farside_core::Error as Refusal;
 use super::serve::Server;
 use super::{Lane, MAX_LANES, Registry};
 use crate::latch::Latch;
-use crate::pool::{Place, lock};
+use crate::pool::Place;
 use crate::wait::{self, Manner};
-use crate::{Line, Peer, Result};
+use crate::{Line, Peer, Result, lock};
 
 /// Where origins announce their lanes, in the target's page.
 #[repr(C)]

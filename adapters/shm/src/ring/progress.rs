@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::inbound::{is_wanted, serve};
 use super::send_batches;
-use crate::pool::lock;
-use crate::{Error, Peer, Result, stats, wait};
+use crate::{Error, Peer, Result, lock, stats, wait};
 
 /// How long to stay for another batch: about twice what a host takes to call again.
 const LINGER: Duration = Duration::from_nanos(1500);

@@ -18,9 +18,9 @@ use farside_core::wire::Refused;
 use super::{BODY, Buffer, Lane, MAX_LANES, Registry, SLOTS};
 use crate::cross_memory::Gather;
 use crate::latch::{Held, Latch};
-use crate::pool::{Block, lock};
+use crate::pool::Block;
 use crate::stats::{self, Recorder};
-use crate::{Error, Peer, Result};
+use crate::{Error, Peer, Result, lock};
 
 /// The fetches that can await their replies.
 const FETCHES: usize = 1024;
