@@ -1,5 +1,6 @@
 //! Finds out from the environment which launcher, if any, started this process.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
@@ -11,14 +12,28 @@ use nix::sys::socket::{self, SockType, UnixAddr, sockopt};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::Error;
+use crate::pmix::Library;
 
 /// The variables that describe an inherited connection.
 const INHERITED: [&str; 3] = ["PMI_FD", "PMI_RANK", "PMI_SIZE"];
 
-/// Launchers that may not speak PMI-1, with the variable in which each gives the job's size.
-/// Slurm's is the step's: `SLURM_NTASKS` is also set for a batch script, which runs only once.
-const FOREIGN: [(&str, &str); 2] =
-    [("Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE"), ("srun", "SLURM_STEP_NUM_TASKS")];
+/// Launchers that may offer no protocol: the variable in which each gives the job's size, and what
+/// to do about it. Slurm's is the step's: `SLURM_NTASKS` is also set for a batch script, which runs
+/// only once. The first one set counts, because `mpirun` starts its daemons with `srun`.
+const FOREIGN: [(&str, &str, &str); 2] = [
+    (
+        "Open MPI's mpirun",
+        "OMPI_COMM_WORLD_SIZE",
+        "let its PMIX_* variables reach the program, or use Open MPI 4 or later",
+    ),
+    ("srun", "SLURM_STEP_NUM_TASKS", "use `srun --mpi=pmi2` or `srun --mpi=pmix`"),
+];
+
+/// The way to the launcher.
+pub(crate) enum Launcher {
+    Pmi(OwnedFd, Identity),
+    Pmix(Library),
+}
 
 /// What the launcher has said about this process so far.
 pub(crate) enum Identity {
@@ -31,19 +46,49 @@ pub(crate) enum Identity {
 }
 
 /// Takes over the connection to the launcher. Must not run on two threads at once.
-pub(crate) fn find_launcher() -> Result<Option<(OwnedFd, Identity)>, Error> {
-    if env::var_os("PMI_FD").is_some() {
-        return inherit();
-    }
-    if env::var_os("PMI_PORT").is_some() {
+pub(crate) fn find_launcher() -> Result<Option<Launcher>, Error> {
+    let is_set = |name| env::var_os(name).is_some();
+    if is_set("PMI_FD") {
+        let inherited = inherit()?;
+        // Where Slurm gives every step PMI-1, the daemons of `mpirun` pass its variables on.
+        if inherited.is_some() || !(is_set("OMPI_COMM_WORLD_SIZE") && is_set("PMIX_NAMESPACE")) {
+            return Ok(inherited);
+        }
+    } else if is_set("PMI_PORT") {
         return dial();
     }
-    for (launcher, name) in FOREIGN {
-        if let Ok(ranks @ 2..) = variable(name) {
-            return Err(Error::UnsupportedLauncher { launcher, ranks });
+    let foreign = FOREIGN
+        .into_iter()
+        .find_map(|(launcher, name, remedy)| Some((launcher, variable(name).ok()?, remedy)));
+    match (is_set("PMIX_NAMESPACE"), foreign) {
+        // A job of one can do without the library.
+        (true, Some((_, 1, _))) => load_pmix().or(Ok(None)),
+        (true, _) => load_pmix(),
+        (false, Some((launcher, ranks @ 2.., remedy))) => {
+            Err(Error::UnsupportedLauncher { launcher, ranks, remedy })
         }
+        (false, _) => Ok(None),
     }
-    Ok(None)
+}
+
+fn load_pmix() -> Result<Option<Launcher>, Error> {
+    let (job, rank): (String, u32) = (variable("PMIX_NAMESPACE")?, variable("PMIX_RANK")?);
+    let library = Library::load()?;
+    let first = claim(("PMIx", job, rank, env::var_os("PMIX_SERVER_TMPDIR")))?;
+    Ok(first.then_some(Launcher::Pmix(library)))
+}
+
+/// Whether this process is the first to use `place` in a job. A rank's children inherit what names
+/// its place, so the first user holds a socket's name for it as long as it lives: an abstract one,
+/// which leaves no file.
+fn claim(place: impl Hash) -> Result<bool, Error> {
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(place);
+    let name = SocketAddr::from_abstract_name(format!("farside-rank-{digest:x}"));
+    match name.and_then(|name| UnixDatagram::bind_addr(&name)).map(mem::forget) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(false),
+        Err(error) => Err(Error::Connection(error)),
+    }
 }
 
 pub(crate) fn variable<T: FromStr>(name: &'static str) -> Result<T, Error> {
@@ -51,7 +96,7 @@ pub(crate) fn variable<T: FromStr>(name: &'static str) -> Result<T, Error> {
     value.parse().map_err(|_| Error::Variable { name, value })
 }
 
-fn inherit() -> Result<Option<(OwnedFd, Identity)>, Error> {
+fn inherit() -> Result<Option<Launcher>, Error> {
     let fd = variable("PMI_FD")?;
     if !leads_to_launcher(fd) {
         return Ok(None);
@@ -64,7 +109,7 @@ fn inherit() -> Result<Option<(OwnedFd, Identity)>, Error> {
     // flag set next makes `leads_to_launcher` refuse it from now on, so there is no second owner.
     let socket = unsafe { OwnedFd::from_raw_fd(fd) };
     fcntl_setfd(&socket, FdFlags::CLOEXEC).map_err(|errno| Error::Connection(errno.into()))?;
-    Ok(Some((socket, Identity::Known { rank, size })))
+    Ok(Some(Launcher::Pmi(socket, Identity::Known { rank, size })))
 }
 
 /// A rank's children inherit its variables but not its connection, and there the number may be
@@ -95,17 +140,12 @@ fn has_our_variables(pid: libc::pid_t) -> bool {
     })
 }
 
-fn dial() -> Result<Option<(OwnedFd, Identity)>, Error> {
+fn dial() -> Result<Option<Launcher>, Error> {
     let (address, ticket): (String, usize) = (variable("PMI_PORT")?, variable("PMI_ID")?);
-    // A rank's children could present its ticket again. So the first user holds a name for it as
-    // long as it lives; an abstract one, which leaves no file.
-    let name = SocketAddr::from_abstract_name(format!("farside-pmi {address} {ticket}"));
-    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
-        Ok(claim) => mem::forget(claim),
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(None),
-        Err(error) => return Err(Error::Connection(error)),
+    if !claim(("PMI-1", &address, ticket))? {
+        return Ok(None);
     }
     let socket = TcpStream::connect(address).map_err(Error::Connection)?;
     socket.set_nodelay(true).map_err(Error::Connection)?;
-    Ok(Some((socket.into(), Identity::Ticket(ticket))))
+    Ok(Some(Launcher::Pmi(socket.into(), Identity::Ticket(ticket))))
 }

@@ -22,16 +22,35 @@ pub enum Error {
     /// The system refused something that the launcher needs to watch over the ranks.
     #[error("cannot watch over the job's ranks: {0}")]
     Supervise(io::Error),
-    /// A launcher started several ranks and gave them no PMI-1 connection.
+    /// A launcher started several ranks and gave them neither PMI-1 nor PMIx.
     #[error(
-        "{launcher} started {ranks} ranks without PMI-1, so they cannot find each other; \
-         use `farside run`, MPICH's `mpiexec` or `srun --mpi=pmi2`"
+        "{launcher} started {ranks} ranks without PMI-1 or PMIx, so they cannot find each other; \
+         {remedy}"
     )]
     UnsupportedLauncher {
         /// The launcher that the environment points to.
         launcher: &'static str,
         /// How many ranks it started.
         ranks: usize,
+        /// How to start them instead.
+        remedy: &'static str,
+    },
+    /// The launcher speaks PMIx, and the library for that could not be loaded.
+    #[error(
+        "the launcher speaks PMIx, but libpmix cannot be loaded ({cause}); install it or add its \
+         directory to LD_LIBRARY_PATH, or use MPICH's `mpiexec` or `srun --mpi=pmi2`"
+    )]
+    NoPmix {
+        /// What the dynamic loader said.
+        cause: String,
+    },
+    /// A call to libpmix failed.
+    #[error("cannot talk to the launcher through PMIx: {call} failed: {status}")]
+    Pmix {
+        /// The function.
+        call: &'static str,
+        /// PMIx's name for what it returned.
+        status: String,
     },
     /// One of the launcher's environment variables is missing or makes no sense.
     #[error("the launcher's variable {name} is {value:?}, which is not valid")]
@@ -41,7 +60,7 @@ pub enum Error {
         /// Its value, empty if it is not set.
         value: String,
     },
-    /// [`Pmi::connect`](crate::Pmi::connect) has already handed out the connection.
+    /// [`Membership::connect`](crate::Membership::connect) has already handed out the connection.
     #[error("this process has already joined its job, and can do so only once")]
     AlreadyJoined,
     /// The launcher hung up.
@@ -55,7 +74,7 @@ pub enum Error {
     Protocol {
         /// The command or field that was due.
         expected: &'static str,
-        /// The line that came.
+        /// The line that came, less any stored data.
         reply: String,
     },
     /// An all-gather's result buffer is not one part for each rank.

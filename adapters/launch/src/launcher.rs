@@ -14,6 +14,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use crate::message::outline;
 use crate::orphans::Orphans;
 use crate::outcome::Failure;
 use crate::rank::{self, Connection, Process};
@@ -211,7 +212,7 @@ impl Job {
                     return self.hang_up(rank);
                 }
                 Action::Refuse => {
-                    let request = request.chars().take(80).collect();
+                    let request = outline(&request).chars().take(80).collect();
                     self.fail(self.clock, Failure::BadRequest { rank, request });
                     return self.hang_up(rank);
                 }

@@ -1,15 +1,20 @@
 //! Starts the ranks of a job on one machine, and lets each rank find the others.
 //!
-//! The two halves talk PMI-1, the protocol of MPICH's `mpiexec` and of `srun --mpi=pmi2`, so a
-//! program that joins with [`Pmi::connect`] starts under those as well as under [`run`], and an
-//! MPICH program starts under [`run`].
+//! A program that joins with [`Membership::connect`] starts under any of these:
+//!
+//! | Launcher | Protocol |
+//! |---|---|
+//! | [`run`], MPICH's `mpiexec`, `srun --mpi=pmi2` | PMI-1 |
+//! | Open MPI's `mpirun`, `srun --mpi=pmix` | PMIx, through a libpmix that is loaded only then |
+//!
+//! An MPICH program starts under [`run`] too.
 //!
 //! ```no_run
 //! use std::process::{Command, exit};
-//! use farside_launch::Pmi;
+//! use farside_launch::Membership;
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let Some(mut pmi) = Pmi::connect()? else {
+//! let Some(mut job) = Membership::connect()? else {
 //!     let program = std::env::current_exe()?;
 //!     let outcome = farside_launch::run(4, |_rank| Command::new(&program))?;
 //!     if !outcome.success() {
@@ -17,9 +22,9 @@
 //!     }
 //!     exit(outcome.code().into());
 //! };
-//! let mut pids = vec![0; 4 * pmi.size()];
-//! pmi.all_gather(&std::process::id().to_le_bytes(), &mut pids)?;
-//! pmi.finalize()?;
+//! let mut pids = vec![0; 4 * job.size()];
+//! job.all_gather(&std::process::id().to_le_bytes(), &mut pids)?;
+//! job.finalize()?;
 //! # Ok(())
 //! # }
 //! ```
@@ -27,18 +32,20 @@
 //! [`run`] binds ranks to cores; [`run_with`] takes a [`Binding`] that says whether to.
 
 mod binding;
-mod client;
 mod discovery;
 mod error;
 mod launcher;
+mod membership;
 mod message;
 mod orphans;
 mod outcome;
+mod pmi;
+mod pmix;
 mod rank;
 mod server;
 
 pub use binding::Binding;
-pub use client::Pmi;
 pub use error::Error;
 pub use launcher::{run, run_with};
+pub use membership::{Membership, Membership as Pmi};
 pub use outcome::Outcome;

@@ -50,7 +50,8 @@ pub(crate) fn start(
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", size.to_string())
         .env_remove("PMI_PORT")
-        .env_remove("PMI_ID");
+        .env_remove("PMI_ID")
+        .env_remove("PMIX_NAMESPACE");
     if rank > 0 {
         command.stdin(Stdio::null());
     }

@@ -1,4 +1,4 @@
-//! The PMI-1 client, in real processes. Each test runs its own executable again as the ranks.
+//! Joining a job, in real processes. Each test runs its own executable again as the ranks.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -8,7 +8,7 @@ use std::process::{self, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use farside_launch::{Error, Outcome, Pmi};
+use farside_launch::{Error, Membership, Outcome};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 /// The running test, to be run again in another process, in the part of `role`.
@@ -28,8 +28,8 @@ fn launch(ranks: usize) -> Outcome {
     farside_launch::run(ranks, |_| again("rank")).unwrap()
 }
 
-fn join() -> Pmi {
-    Pmi::connect().unwrap().expect("a launcher started this process")
+fn join() -> Membership {
+    Membership::connect().unwrap().expect("a launcher started this process")
 }
 
 fn assert_succeeds(command: &mut Command) {
@@ -42,9 +42,9 @@ fn all_gather_delivers_parts_of_any_length_again_and_again() {
         return [1, 2, 3, 8].map(launch).iter().for_each(|job| assert!(job.success(), "{job}"));
     }
     let mut pmi = join();
-    // A Pmi may move to another thread.
+    // A Membership may move to another thread.
     let gather = move || {
-        for length in [0, 1, 255, 256, 257, 5000, 1] {
+        for length in [0, 1, 319, 320, 321, 5000, 1] {
             let part = |rank| (0..length).map(move |index| (index * 7 + rank + length) as u8);
             let mut all = vec![0; length * pmi.size()];
             pmi.all_gather(&part(pmi.rank()).collect::<Vec<_>>(), &mut all).unwrap();
@@ -75,7 +75,7 @@ fn a_process_joins_only_once() {
         return assert!(launch(1).success());
     }
     join().finalize().unwrap();
-    assert!(matches!(Pmi::connect(), Err(Error::AlreadyJoined)));
+    assert!(matches!(Membership::connect(), Err(Error::AlreadyJoined)));
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_ranks_child_leaves_an_unrelated_descriptor_alone() {
     if plays("child") {
         let path = format!("/proc/self/fd/{}", env::var("PMI_FD").unwrap());
         let before = fs::read_link(&path).ok();
-        assert!(Pmi::connect().unwrap().is_none());
+        assert!(Membership::connect().unwrap().is_none());
         return assert_eq!(fs::read_link(&path).ok(), before);
     }
     if !plays("rank") {
@@ -135,7 +135,7 @@ fn a_ranks_child_leaves_an_unrelated_descriptor_alone() {
 #[test]
 fn a_launcher_that_gives_a_port_is_joined_once() {
     if plays("child") {
-        return assert!(Pmi::connect().unwrap().is_none());
+        return assert!(Membership::connect().unwrap().is_none());
     }
     if plays("rank") {
         let pmi = join();
@@ -143,17 +143,23 @@ fn a_launcher_that_gives_a_port_is_joined_once() {
         assert_succeeds(&mut again("child"));
         return assert!(matches!(pmi.finalize(), Err(Error::Closed)));
     }
+    with_scripted_launcher(&[]);
+}
+
+/// Runs rank 2 of 3 under a launcher that welcomes it, answers as `script` says, and hangs up.
+fn with_scripted_launcher(script: &'static [(&str, &str)]) {
+    const WELCOME: [(&str, &str); 4] = [
+        ("cmd=initack pmiid=5", "initack\ncmd=set size=3\ncmd=set rank=2\ncmd=set debug=0"),
+        ("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init rc=0"),
+        ("cmd=get_maxes", "maxes vallen_max=1024"),
+        ("cmd=get_my_kvsname", "my_kvsname kvsname=job"),
+    ];
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let launcher = thread::spawn(move || {
         let (mut socket, _) = listener.accept().unwrap();
         let mut requests = BufReader::new(socket.try_clone().unwrap()).lines();
-        for (request, reply) in [
-            ("cmd=initack pmiid=5", "initack\ncmd=set size=3\ncmd=set rank=2\ncmd=set debug=0"),
-            ("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init rc=0"),
-            ("cmd=get_maxes", "maxes vallen_max=1024"),
-            ("cmd=get_my_kvsname", "my_kvsname kvsname=job"),
-        ] {
+        for &(request, reply) in WELCOME.iter().chain(script) {
             assert_eq!(requests.next().unwrap().unwrap(), request);
             writeln!(socket, "cmd={reply}").unwrap();
         }
@@ -163,13 +169,46 @@ fn a_launcher_that_gives_a_port_is_joined_once() {
 }
 
 #[test]
+fn an_error_about_a_damaged_part_does_not_show_it() {
+    if plays("rank") {
+        let mut pmi = join();
+        let error = pmi.all_gather(&[0xc0, 0xff, 0xee], &mut [0; 9]).unwrap_err();
+        assert!(matches!(error, Error::Protocol { expected: "value", .. }), "{error}");
+        let shown = format!("{error} {error:?} {pmi:?}");
+        return assert!(!shown.contains("c0ffee") && !shown.contains("decaf"), "{shown}");
+    }
+    with_scripted_launcher(&[
+        ("cmd=put kvsname=job key=farside-1-2-0 value=3:c0ffee", "put_result rc=0"),
+        ("cmd=barrier_in", "barrier_out"),
+        ("cmd=get kvsname=job key=farside-1-0-0", "get_result rc=0 value=3:decaf"),
+    ]);
+}
+
+/// Whether libpmix is missing or finds no server, several ranks must not each run alone.
+#[test]
+fn a_pmix_launcher_that_cannot_be_reached_is_an_error() {
+    if plays("rank") {
+        let error = Membership::connect().unwrap_err();
+        let expected =
+            matches!(error, Error::NoPmix { .. } | Error::Pmix { call: "PMIx_Init", .. });
+        return assert!(expected, "{error}");
+    }
+    let job = [("PMIX_NAMESPACE", "gone"), ("PMIX_RANK", "1"), ("OMPI_COMM_WORLD_SIZE", "4")];
+    // libpmix would look for a machine-wide server in the usual temporary directory.
+    assert_succeeds(again("rank").envs(job).env("PMIX_SYSTEM_TMPDIR", env!("CARGO_TARGET_TMPDIR")));
+}
+
+#[test]
 fn several_ranks_without_pmi_are_refused_and_one_is_not() {
     if plays("alone") {
-        return assert!(Pmi::connect().unwrap().is_none());
+        return assert!(Membership::connect().unwrap().is_none());
     }
     if plays("rank") {
-        let message = Pmi::connect().unwrap_err().to_string();
-        return assert!(message.contains("started 4 ranks without PMI-1"), "{message}");
+        let message = Membership::connect().unwrap_err().to_string();
+        let remedy =
+            if env::var("SLURM_STEP_NUM_TASKS").is_ok() { "`srun --mpi=pmi2`" } else { "PMIX_*" };
+        assert!(message.contains("started 4 ranks without PMI-1"), "{message}");
+        return assert!(message.contains(remedy), "{message}");
     }
     for variable in ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
         assert_succeeds(again("rank").env(variable, "4"));
