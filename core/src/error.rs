@@ -131,6 +131,10 @@ pub enum Error {
 
     #[error("a peer sent a malformed message: {what}")]
     Malformed { what: &'static str },
+    #[error("its wire protocol has version {theirs}, and this one has version {ours}")]
+    Version { theirs: u32, ours: u32 },
+    #[error("it did not prove that it knows the job's secret")]
+    Unproven,
 }
 
 impl Error {
@@ -163,6 +167,7 @@ impl Error {
             Overlapping { .. } => ErrorClass::RmaAttach,
             WrongFlavor { .. } => ErrorClass::RmaFlavor,
             Malformed { .. } => ErrorClass::Other,
+            Version { .. } | Unproven => ErrorClass::Unreachable,
         }
     }
 }

@@ -12,6 +12,8 @@
 //! 4. [`apply`] and [`kernel`] carry them out on memory that is mapped; or else [`engine`] turns
 //!    them into [`wire`] records, and back into pieces at the target.
 //!
+//! Between machines, a link begins with a [`handshake`], and [`collective`] schedules the fences.
+//!
 //! ```
 //! use farside_core::transfer::{Action, Piece};
 //! use farside_core::{Element, Op, apply, kernel::Kernels, window::Shape};
@@ -41,10 +43,12 @@
 extern crate std;
 
 pub mod apply;
+pub mod collective;
 mod element;
 pub mod engine;
 pub mod epoch;
 mod error;
+pub mod handshake;
 pub mod hints;
 pub mod kernel;
 pub mod layout;

@@ -38,7 +38,8 @@ events! {
     CompareAndSwapReply "compare_and_swap_reply" "replies to compare-and-swaps handled";
     LayoutFragment "layout_fragment" "later fragments of an operation that carry a stride";
     DataFragment "data_fragment" "later fragments of an operation that are contiguous";
-    Control "control" "range checks, locks, unlocks, flushes and their replies handled";
+    Control "control" "range checks, locks, unlocks, flushes, probes and their replies handled";
+    Signal "signal" "signals of fences, posts, completes and collective calls handled";
     LockWait "lock_wait" "waits for a lock that another origin held";
     WindowCreation "window_creation" "window creations";
     Header "header" "message headers built";

@@ -139,11 +139,18 @@ pub struct Slot<W> {
 pub trait Storage<T>: AsRef<[T]> + AsMut<[T]> {
     /// Appends `item`, or gives it back if there is no room.
     fn push(&mut self, item: T) -> Result<(), T>;
+
+    /// Drops the last item.
+    fn pop(&mut self);
 }
 
 impl<T, const N: usize> Storage<T> for heapless::Vec<T, N> {
     fn push(&mut self, item: T) -> Result<(), T> {
         heapless::Vec::push(self, item)
+    }
+
+    fn pop(&mut self) {
+        heapless::Vec::pop(self);
     }
 }
 
@@ -156,6 +163,10 @@ impl<T> Storage<T> for std::vec::Vec<T> {
         }
         std::vec::Vec::push(self, item);
         Ok(())
+    }
+
+    fn pop(&mut self) {
+        std::vec::Vec::pop(self);
     }
 }
 

@@ -9,11 +9,12 @@
 //! | [`Request`], or [`Again`] | 24, or 8 |
 //! | the stride, if `count` is above 1 | 8 |
 //! | the operands, if the verb carries data | `len * count * operands` |
+//! | or the payload of a signal | `len` |
 //!
 //! | Reply | Bytes |
 //! |---|---|
 //! | [`Reply`] | 8 |
-//! | the data fetched, or a [`Refusal`] | `value`, or 24 |
+//! | the data fetched, a [`Refusal`], or a probe's result | `value`, 24, or 8 |
 
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
@@ -22,7 +23,7 @@ use crate::transfer::{Action, Kind};
 use crate::{Element, Error};
 
 /// The version of this format. Peers compare it before they exchange a record.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// What a request asks for.
 #[derive(
@@ -38,16 +39,27 @@ pub enum Verb {
     Check,
     /// A later check.
     CheckMore,
-    /// Requests a shared lock, answered by [`Answer::Granted`].
+    /// Requests a shared lock. Unless it is held at once, the records up to the next flush are dropped.
     LockShared,
     /// Requests an exclusive lock.
     LockExclusive,
     /// Releases a granted lock.
     Unlock,
-    /// Answered by [`Answer::Flushed`] once everything before it is applied.
+    /// Answered by [`Answer::Flushed`] once everything before it is applied, or by [`Answer::Dropped`].
     Flush,
     /// Begins an [`Again`], and never a [`Request`].
     Again,
+    /// Like `Operate`, for one block of a put or a get that is too long to buffer. It is whole words.
+    Stream,
+    /// Like `OperateMore`, for such a block.
+    StreamMore,
+    /// Lets a shared lock that still waits be granted ahead of writers.
+    Overtake,
+    /// Answered by [`Answer::Probed`].
+    Probe,
+    /// Carries bytes to the window's rank. The offset has their [tag](crate::collective::Tag) in its
+    /// high half and the sender's rank in its low one.
+    Signal,
 }
 
 /// The start of every request.
@@ -126,10 +138,14 @@ pub enum Answer {
     Skipped,
     /// A request on the window `value` was refused. A [`Refusal`] follows.
     Refused,
-    /// The lock on the window `value` is held.
+    /// The lock on the window `value`, which had to wait, is held.
     Granted,
     /// A flush of the window `value` is complete.
     Flushed,
+    /// A flush of the window `value` ends records that were dropped, because their lock must wait.
+    Dropped,
+    /// The [health](crate::collective::Health) of the window `value` follows.
+    Probed,
 }
 
 /// Why a target refused a request.
@@ -199,6 +215,10 @@ pub struct Refusal {
 pub struct Refused(pub Reply, pub Refusal);
 
 impl Refused {
+    /// Whether it was a lock that was refused, so that the records behind it were dropped for good.
+    pub fn is_of_lock(&self) -> bool {
+        matches!(self.0.reason, Reason::NoLocks | Reason::AlreadyLocked | Reason::TooManyLocks)
+    }
     /// The error to report, where the target is `rank` of the window.
     pub fn error(&self, rank: usize) -> Error {
         let Self(reply, figures) = self;

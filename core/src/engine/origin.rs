@@ -1,5 +1,10 @@
 //! The origin engine: turns pieces into requests, and replies into results.
 
+use core::ops::Range;
+
+use zerocopy::little_endian::U64;
+
+use crate::collective::{Health, Tag};
 use crate::lock::LockKind;
 use crate::observe::{Event, Observer};
 use crate::transfer::{Action, Blocks, Cutter, Kind, Piece};
@@ -61,6 +66,8 @@ impl Batch<'_> {
             Control::Lock(LockKind::Exclusive) => Verb::LockExclusive,
             Control::Unlock => Verb::Unlock,
             Control::Flush => Verb::Flush,
+            Control::Overtake => Verb::Overtake,
+            Control::Probe => Verb::Probe,
         };
         let fits = self.data_room().is_some();
         if fits {
@@ -69,6 +76,21 @@ impl Batch<'_> {
             self.reply_room += wire::reply_room(0);
         }
         fits
+    }
+
+    /// Adds a signal from rank `from`, with as much of `payload` as fits, and returns how much that
+    /// was: 0 if the batch is full.
+    pub fn signal(&mut self, window: Handle, tag: Tag, from: u32, payload: &[u8]) -> usize {
+        let room = self.data_room().unwrap_or(0).min(u32::MAX.into()) & !7;
+        let payload = payload.get(..room as usize).unwrap_or(payload);
+        if !payload.is_empty() {
+            let (label, len) = ((tag as u64) << 32 | u64::from(from), payload.len() as u64);
+            let piece = Piece::contiguous(label, len, core::ptr::null(), core::ptr::null_mut());
+            self.header(Verb::Signal, Action::PUT, window, &piece);
+            self.requests.rest().iter_mut().zip(payload).for_each(|(slot, &byte)| *slot = byte);
+            self.requests.advance(wire::padded(len));
+        }
+        payload.len()
     }
 }
 
@@ -81,21 +103,30 @@ fn take(cutter: &mut Cutter, bytes: u64) -> Option<Piece> {
 /// A request that is not an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// Joins the window's lock queue. Operations may follow once it is granted.
+    /// Joins the window's lock queue. Operations may follow at once, but a flush must end them.
     Lock(LockKind),
     /// Releases the lock, after everything sent before.
     Unlock,
     /// Asks for word once everything sent before is applied.
     Flush,
+    /// Asks that a shared lock which still waits be granted to a [guest](crate::lock).
+    Overtake,
+    /// Asks for the window's health.
+    Probe,
 }
 
 /// What a reply tells the adapter about a window.
 #[derive(Clone, Copy, Debug)]
 pub enum Notice {
-    /// Its lock is held.
+    /// Its lock, which had to wait, is held.
     Granted,
-    /// A flush is complete.
+    /// A flush is complete. So is any lock before it, unless that was refused.
     Flushed,
+    /// A flush has ended records that were dropped. Send them again, without their lock, once that
+    /// is granted.
+    Dropped,
+    /// A probe has its answer.
+    Probed(Health),
     /// A request was refused; the next call that completes it reports this.
     Refused(Refused),
 }
@@ -107,6 +138,8 @@ struct Fetch {
     len: u32,
     count: u16,
     kind: Kind,
+    /// Whether its data is taken as it comes.
+    streamed: bool,
 }
 
 /// An origin's end of its link to one target, with room for `FETCHES` unanswered fetches.
@@ -117,12 +150,14 @@ pub struct Origin<const FETCHES: usize> {
     /// The offset that it would count from.
     last_offset: u64,
     fetches: heapless::Deque<Fetch, FETCHES>,
+    /// Where the rest of a stream that has begun to arrive goes.
+    landing: Range<u64>,
 }
 
 impl<const FETCHES: usize> Origin<FETCHES> {
     /// A link with nothing under way.
     pub const fn new() -> Self {
-        Self { last: 0, last_offset: 0, fetches: heapless::Deque::new() }
+        Self { last: 0, last_offset: 0, fetches: heapless::Deque::new(), landing: 0..0 }
     }
 
     /// How many fetches are unanswered.
@@ -135,6 +170,57 @@ impl<const FETCHES: usize> Origin<FETCHES> {
     /// results any more.
     pub fn abandon(&mut self) {
         self.fetches.clear();
+        self.landing = 0..0;
+    }
+
+    /// Where the next bytes on the link belong, if an adapter may put them there itself instead of
+    /// through [`receive`](Self::receive).
+    #[inline]
+    pub fn landing(&self) -> Option<(*mut u8, usize)> {
+        let Range { start, end } = self.landing;
+        (start != end).then(|| (Blocks { start, stride: 0 }.pointer(0), (end - start) as usize))
+    }
+
+    /// Records that the first `len` bytes of the [landing](Self::landing) have arrived.
+    pub fn landed(&mut self, len: usize) {
+        self.landing.start += len as u64;
+        if self.landing.is_empty() {
+            self.fetches.pop_front();
+        }
+    }
+
+    /// Takes what belongs to the landing off the front of `input`.
+    #[inline(always)]
+    fn land<'i>(&mut self, input: &'i [u8]) -> &'i [u8] {
+        let Some((result, left)) = self.landing() else { return input };
+        let (data, rest) = input.split_at(left.min(input.len()));
+        // SAFETY: the landing is the rest of a result, for which `send`'s caller vouches.
+        unsafe { apply::copy(result, data.as_ptr(), data.len()) };
+        self.landed(data.len());
+        rest
+    }
+
+    /// Adds the request for a stream of the next `len` bytes of a block, and gives their piece,
+    /// unless there is no room.
+    pub(super) fn stream(
+        &mut self,
+        batch: &mut Batch<'_>,
+        window: Handle,
+        action: Action,
+        verb: Verb,
+        cutter: &mut Cutter,
+        len: u64,
+    ) -> Option<Piece> {
+        let piece = self.room(batch, action).and_then(|_| cutter.take(len))?;
+        batch.header(verb, action, window, &piece);
+        batch.reply_room += wire::reply_room(0);
+        self.last = 0;
+        if action.kind.fetches() {
+            let (result, kind) = (piece.result, action.kind);
+            let fetch = Fetch { result, len: len as u32, count: 1, kind, streamed: true };
+            let _ = self.fetches.push_back(fetch);
+        }
+        Some(piece)
     }
 
     /// Adds as much of `cutter` to `batch` as one request can carry; `first` if that opens an
@@ -237,7 +323,8 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         }
         batch.reply_room += wire::reply_room(if fetches { piece.bytes() } else { 0 });
         if fetches {
-            let fetch = Fetch { result, len: len as u32, count: count as u16, kind: action.kind };
+            let (len, count, kind) = (len as u32, count as u16, action.kind);
+            let fetch = Fetch { result, len, count, kind, streamed: false };
             let _ = self.fetches.push_back(fetch);
         }
     }
@@ -252,19 +339,25 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         mut notify: impl FnMut(Handle, Notice),
     ) -> Result<usize, Error> {
         const UNASKED: Error = Error::Malformed { what: "data that no fetch asked for" };
-        let mut rest = input;
+        let mut rest = self.land(input);
         while let Some((reply, mut after)) = wire::read::<Reply>(rest)? {
             let start = observer.start();
             let (mut event, mut bytes) = (Event::Control, 0);
             let window = Handle(reply.value.get());
             match reply.answer {
                 Answer::Data => {
-                    let &Fetch { result, len, count, kind } =
+                    let &Fetch { result, len, count, kind, streamed } =
                         self.fetches.front().ok_or(UNASKED)?;
                     let (len, count) = (u64::from(len), u64::from(count));
                     (event, bytes) = (Event::reply(kind), len * count);
                     if bytes != u64::from(reply.value.get()) {
                         return Err(UNASKED);
+                    }
+                    if streamed {
+                        self.landing = result.start..result.start + len;
+                        observer.record(event, bytes, start);
+                        rest = self.land(after);
+                        continue;
                     }
                     let Some(next) = after.get(wire::padded(bytes) as usize..) else { break };
                     // SAFETY: `after` holds the data, and `send`'s caller vouches for `result`.
@@ -282,6 +375,12 @@ impl<const FETCHES: usize> Origin<FETCHES> {
                 }
                 Answer::Granted => notify(window, Notice::Granted),
                 Answer::Flushed => notify(window, Notice::Flushed),
+                Answer::Dropped => notify(window, Notice::Dropped),
+                Answer::Probed => {
+                    let Some((health, next)) = wire::read::<U64>(after)? else { break };
+                    notify(window, Notice::Probed(Health::decode(health.get())));
+                    after = next;
+                }
             }
             observer.record(event, bytes, start);
             rest = after;

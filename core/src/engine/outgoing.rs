@@ -2,81 +2,106 @@
 
 use super::{Batch, Origin};
 use crate::observe::Observer;
-use crate::transfer::{Cutter, Piece, Pieces, Transfer};
+use crate::transfer::{Action, Cutter, Kind};
 use crate::window::Handle;
 use crate::wire::Verb;
 
-/// What the target must check before it applies the first of several fragments.
+/// One trip through all the pieces of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Guard {
-    /// The lowest and highest byte, which is enough for a window of one region.
-    Bounds,
-    /// Every block, because a dynamic window has gaps.
-    Blocks,
+pub enum Pass {
+    /// Has the target check every block.
+    Check,
+    /// Carries the operation out, unless a check was refused.
+    Apply,
 }
 
-/// An operation on its way out.
+impl Pass {
+    /// The passes of an operation of several fragments. It needs no check if it is `in_range`,
+    /// which the origin knows for any window that is not dynamic.
+    pub const fn all(in_range: bool) -> &'static [Self] {
+        if in_range { &[Self::Apply] } else { &[Self::Check, Self::Apply] }
+    }
+}
+
+/// How far [`Outgoing::send`] has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// To the end of the piece.
+    All,
+    /// The batch must be sent, or replies received, before it can go on.
+    Full,
+    /// These bytes of the origin's must follow the batch as they are, before any other record.
+    Stream(*const u8, usize),
+}
+
+/// An operation on its way out. Until it has all gone, the link may carry no other.
 #[derive(Debug)]
-pub struct Outgoing<'a> {
+pub struct Outgoing {
     window: Handle,
-    transfer: Transfer<'a>,
-    pieces: Pieces<'a>,
-    cutter: Option<Cutter>,
-    /// The check still to be sent, if any.
-    guard: Option<Guard>,
+    action: Action,
+    /// The least length of a block that goes as a stream.
+    long: u64,
     first: bool,
 }
 
-impl<'a> Outgoing<'a> {
-    /// Prepares to send `transfer`, whose target starts at an offset in `window`.
-    pub fn new(window: Handle, transfer: Transfer<'a>, guard: Guard) -> Self {
-        let footprint = transfer.footprint();
-        // One element is one fragment, which the target checks as it comes.
-        let guard = Some(guard).filter(|_| transfer.bytes() > transfer.action().unit());
-        let cutter = (guard == Some(Guard::Bounds)).then(|| {
-            let lowest = transfer.start().wrapping_add_signed(footprint.low);
-            Piece::contiguous(lowest, footprint.span(), core::ptr::null(), core::ptr::null_mut())
-                .cut(1)
-        });
-        Self { window, transfer, pieces: transfer.pieces(), cutter, guard, first: true }
+impl Outgoing {
+    /// The most bytes in one stream.
+    const LONGEST_STREAM: u64 = 1 << 30;
+
+    /// Prepares to send `action` to `window`.
+    #[inline]
+    pub const fn new(window: Handle, action: Action) -> Self {
+        Self { window, action, long: u64::MAX, first: true }
     }
 
-    /// Adds to `batch` what fits, and returns whether that was the last of the operation. Until
-    /// it is, no other operation may be sent on the link.
+    /// Has a put or a get send blocks of at least `len` bytes as streams, which neither end needs
+    /// to buffer. The target must have [offered](crate::handshake::Offer::streams) that.
+    #[inline]
+    pub const fn streaming_from(mut self, len: u64) -> Self {
+        if !self.action.kind.is_atomic() {
+            self.long = if len < 8 { 8 } else { len };
+        }
+        self
+    }
+
+    /// Adds to `batch` what fits of a piece, whose target blocks are displacements in bytes.
     ///
     /// # Safety
     ///
-    /// The transfer's buffers are valid as [`Origin::send`] requires.
+    /// The piece's buffers are valid as [`Origin::send`] requires, and a stream's until it is sent.
+    #[inline]
     pub unsafe fn send<const FETCHES: usize>(
         &mut self,
+        pass: Pass,
+        cutter: &mut Cutter,
         origin: &mut Origin<FETCHES>,
         batch: &mut Batch<'_>,
         observer: &impl Observer,
-    ) -> bool {
-        let action = self.transfer.action();
-        loop {
-            let Some(cutter) = self.cutter.as_mut().filter(|rest| rest.next_byte().is_some())
-            else {
-                self.guard.take_if(|guard| *guard == Guard::Bounds);
-                match self.pieces.next() {
-                    Some(piece) => self.cutter = Some(piece.cut(action.unit())),
-                    None if self.guard.take().is_some() => self.pieces = self.transfer.pieces(),
-                    None => return true,
-                }
-                continue;
-            };
-            let added = if let Some(guard) = self.guard {
+    ) -> Sent {
+        let Self { window, action, long, .. } = *self;
+        while cutter.next_byte().is_some() {
+            let added = if pass == Pass::Check {
                 let verb = if self.first { Verb::Check } else { Verb::CheckMore };
-                let unit = if guard == Guard::Bounds { action.bytewise() } else { action };
-                batch.check(verb, unit, self.window, cutter)
+                batch.check(verb, action, window, cutter)
+            } else if cutter.left_in_block() >= long {
+                // Whole words, so that a stream needs no padding.
+                let len = cutter.left_in_block().min(Self::LONGEST_STREAM) & !7;
+                let verb = if self.first { Verb::Stream } else { Verb::StreamMore };
+                let piece = origin.stream(batch, window, action, verb, cutter, len);
+                if let (Some(piece), Kind::Put) = (piece, action.kind) {
+                    self.first = false;
+                    return Sent::Stream(piece.origin.pointer(0), piece.len as usize);
+                }
+                piece.is_some()
             } else {
                 // SAFETY: the caller's promise, passed on.
-                unsafe { origin.send(batch, self.window, action, cutter, self.first, observer) }
+                unsafe { origin.send(batch, window, action, cutter, self.first, observer) }
             };
             if !added {
-                return false;
+                return Sent::Full;
             }
             self.first = false;
         }
+        Sent::All
     }
 }

@@ -2,75 +2,27 @@
 
 use zerocopy::little_endian::U64;
 
+use super::locks::{Lock, Locks};
+use super::{Exposed, Stream, Windows};
 use crate::Error;
-use crate::kernel::{Kernel, Kernels};
-use crate::lock::{LockKind, Ticket};
+use crate::collective::{Health, Tag};
+use crate::lock::LockKind;
 use crate::observe::{Event, Observer};
-use crate::region::{self, Region};
+use crate::region;
 use crate::transfer::{Action, Blocks, Kind, Piece};
-use crate::window::Handle;
+use crate::window::{Handle, Storage};
 use crate::wire::{self, Again, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
-
-/// A target's windows, as an adapter shows them to the engine.
-pub trait Windows {
-    /// How the adapter itself can fail. That ends the link.
-    type Error: From<Error>;
-    /// One window.
-    type Window<'a>: Exposed<Error = Self::Error>
-    where
-        Self: 'a;
-
-    /// The element types that this target can accumulate.
-    const KERNELS: &'static Kernels;
-
-    /// The window that `handle` names, if it lives.
-    fn window(&self, handle: Handle) -> Option<Self::Window<'_>>;
-}
-
-/// This rank's part of one window.
-pub trait Exposed {
-    /// How the adapter itself can fail.
-    type Error;
-
-    /// The part's size, or `None` if the window is dynamic.
-    fn size(&self) -> Option<u64>;
-
-    /// The attached region that holds `address`. Only a dynamic window is asked.
-    fn region(&self, address: u64) -> Result<Option<Region>, Self::Error>;
-
-    /// Carries out a piece, whose target blocks are displacements in bytes.
-    ///
-    /// # Safety
-    ///
-    /// They lie inside the part, or inside one region that [`region`](Self::region) gave during
-    /// this call of [`Session::serve`].
-    /// The rest is as [`apply::piece`](crate::apply::piece) requires.
-    unsafe fn apply(
-        &self,
-        action: Action,
-        kernel: Kernel,
-        piece: &Piece,
-    ) -> Result<(), Self::Error>;
-
-    /// Joins the part's [lock queue](crate::lock::LockQueue), unless it has none.
-    fn request_lock(&self, kind: LockKind) -> Option<Ticket>;
-
-    /// Whether a ticket's turn has come.
-    fn is_granted(&self, ticket: Ticket) -> bool;
-
-    /// Gives up a granted lock, and sees that other waiters learn of it.
-    fn release_lock(&self, kind: LockKind);
-}
-
-#[derive(Debug)]
-struct Lock {
-    window: Handle,
-    ticket: Ticket,
-    granted: bool,
-}
 
 /// A request that is well formed but cannot be met.
 struct Refused(Reason, Refusal);
+
+impl Refused {
+    #[cold]
+    fn tell(self, window: Handle, action: Action, replies: &mut Writer<'_>) {
+        replies.put(&Reply::new(Answer::Refused, self.0, action, window.0));
+        replies.put(&self.1);
+    }
+}
 
 impl From<Reason> for Refused {
     fn from(reason: Reason) -> Self {
@@ -78,19 +30,28 @@ impl From<Reason> for Refused {
     }
 }
 
-/// A target's end of its link to one origin, which may hold or await `LOCKS` locks.
+/// A target's end of its link to one origin. The locks that the origin holds or awaits go in `S`.
 #[derive(Debug, Default)]
-pub struct Session<const LOCKS: usize> {
+pub struct Session<S> {
     /// A record of the current operation was refused, so its later ones are skipped.
     skipping: bool,
+    /// A lock was not granted, so everything is skipped up to the next flush, which gets this answer.
+    dropping: Option<Answer>,
     /// The request that an [`Again`] repeats.
     last: Option<Request>,
-    locks: heapless::Vec<Lock, LOCKS>,
+    stream: Option<Stream>,
+    locks: Locks<S>,
 }
 
-impl<const LOCKS: usize> Session<LOCKS> {
+/// A session with room for `LOCKS` locks.
+pub type FixedSession<const LOCKS: usize> = Session<heapless::Vec<Lock, LOCKS>>;
+
+impl<S: Storage<Lock>> Session<S> {
     /// Serves the whole requests at the front of `input` while `replies` has room to answer, and
     /// returns the bytes that they took. After an error the link is useless.
+    ///
+    /// It also tells the origin of locks whose turn has come. So while any [waits](Self::is_waiting),
+    /// call it whenever a route releases one, with no input if there is none.
     #[inline(always)]
     pub fn serve<W: Windows>(
         &mut self,
@@ -101,95 +62,200 @@ impl<const LOCKS: usize> Session<LOCKS> {
     ) -> Result<usize, W::Error> {
         let mut rest = input;
         loop {
+            if W::STREAMS
+                && let Some(stream) = &mut self.stream
+            {
+                if !stream.serve(windows, &mut rest, replies)? {
+                    // Nothing else may come between the bytes of a get.
+                    if stream.kind() == Kind::Get {
+                        return Ok(input.len() - rest.len());
+                    }
+                    break;
+                }
+                self.skipping = stream.skipped;
+                self.stream = None;
+            }
             let start = observer.start();
             let Some((request, mut piece, after)) = parse(rest, self.last)? else { break };
             let Request { verb, action, .. } = request;
             let operates = matches!(verb, Verb::Operate | Verb::OperateMore);
-            let bytes = if operates { piece.bytes() } else { 0 };
-            let fetched = if action.kind.fetches() { bytes } else { 0 };
+            let fetched = if operates && action.kind.fetches() { piece.bytes() } else { 0 };
             if replies.room() < wire::reply_room(fetched) {
                 break;
             }
-            let reply = |answer, reason, value| Reply::new(answer, reason, action, value);
-
             let handle = Handle(request.window.get());
-            // A lock or a flush may come between an operation's records, and is no part of it.
-            let in_operation = operates || matches!(verb, Verb::Check | Verb::CheckMore);
-            self.skipping &= !matches!(verb, Verb::Operate | Verb::Check);
-            piece.result = Blocks::packed(replies.data(), piece.len);
-            let outcome = match (verb, windows.window(handle)) {
-                _ if self.skipping && in_operation => Ok(()),
-                (Verb::Flush, _) => {
-                    replies.put(&reply(Answer::Flushed, Reason::None, handle.0));
-                    Ok(())
-                }
-                (_, None) => Err(Reason::StaleWindow.into()),
-                (Verb::LockShared, Some(window)) => self.lock(&window, handle, LockKind::Shared),
-                (Verb::LockExclusive, Some(window)) => {
-                    self.lock(&window, handle, LockKind::Exclusive)
-                }
-                (Verb::Unlock, Some(window)) => self.unlock(&window, handle),
-                // SAFETY: `parse` found the operands in `input`, and the result has room above.
-                (_, Some(window)) => unsafe { operate::<W>(&window, action, piece, operates)? },
-            };
-            if let Err(Refused(reason, figures)) = outcome {
-                replies.put(&reply(Answer::Refused, reason, handle.0));
-                replies.put(&figures);
-                self.skipping |= in_operation;
+            rest = after;
+            if !operates {
+                let (event, bytes) = self.control(windows, request, piece, replies)?;
+                observer.record(event, bytes, start);
+                continue;
             }
+
+            piece.result = Blocks::packed(replies.data(), piece.len);
+            // SAFETY: `parse` found the operands in `input`, and the result has room above.
+            unsafe { self.fragment(windows, handle, verb, action, piece, replies)? };
             if fetched != 0 && self.skipping {
-                replies.put(&reply(Answer::Skipped, Reason::None, 0));
+                replies.put(&Reply::new(Answer::Skipped, Reason::None, action, 0));
             } else if fetched != 0 {
                 replies.put_data(action, fetched);
             }
+            observer.record(event(verb, action, piece.count), piece.bytes(), start);
 
-            observer.record(event(verb, action, piece.count), bytes, start);
-            rest = after;
-
-            if operates {
-                self.last = Some(request).filter(|_| piece.count == 1);
-                if !self.skipping
-                    && is_again(rest)
-                    && let Some(last) = &mut self.last
-                {
-                    rest = repeat(windows, last, rest, replies, observer)?;
-                }
+            self.last = Some(request).filter(|_| piece.count == 1);
+            if !self.skipping
+                && is_again(rest)
+                && let Some(last) = &mut self.last
+            {
+                rest = repeat(windows, last, rest, replies, observer)?;
             }
         }
-        self.grant(windows, replies);
+        // A grant must not come before the answer that says to wait for it.
+        if self.locks.any_in_line() && self.dropping.is_none() {
+            self.locks.grant(windows, replies);
+        }
         Ok(input.len() - rest.len())
     }
 
-    /// Tells the origin of locks whose turn has come. Call it when any route releases one.
+    /// Whether any of the origin's tickets is still in line.
+    pub fn is_waiting(&self) -> bool {
+        self.locks.any_in_line()
+    }
+
+    /// The windows whose lock the origin holds or awaits. If the link ends, they fail.
+    pub fn locked(&self) -> impl Iterator<Item = Handle> {
+        self.locks.windows()
+    }
+
+    /// The stream under way. An adapter may move its bytes itself once it has passed in all its
+    /// input, for a put, or sent all its replies, for a get.
+    #[inline]
+    pub fn stream(&mut self) -> Option<&mut Stream> {
+        self.stream.as_mut()
+    }
+
+    /// Checks a record of an operation, and carries it out if its verb says so. Afterwards
+    /// `skipping` says whether it was left undone.
+    ///
+    /// # Safety
+    ///
+    /// As for [`operate`].
     #[inline(always)]
-    pub fn grant<W: Windows>(&mut self, windows: &W, replies: &mut Writer<'_>) {
-        for lock in self.locks.iter_mut().filter(|lock| !lock.granted) {
-            lock.granted = replies.room() >= size_of::<Reply>() as u64
-                && windows.window(lock.window).is_some_and(|window| window.is_granted(lock.ticket));
-            if lock.granted {
-                replies.put(&Reply::new(Answer::Granted, Reason::None, Action::PUT, lock.window.0));
+    unsafe fn fragment<W: Windows>(
+        &mut self,
+        windows: &W,
+        handle: Handle,
+        verb: Verb,
+        action: Action,
+        piece: Piece,
+        replies: &mut Writer<'_>,
+    ) -> Result<(), W::Error> {
+        if matches!(verb, Verb::Operate | Verb::Check | Verb::Stream) {
+            self.skipping = false;
+        }
+        self.skipping |= self.dropping.is_some();
+        if self.skipping {
+            return Ok(());
+        }
+        let applies = matches!(verb, Verb::Operate | Verb::OperateMore);
+        let outcome = match windows.window(handle) {
+            // SAFETY: the caller's promise, passed on.
+            Some(window) => unsafe { operate::<W>(&window, action, piece, applies)? },
+            None => Err(Reason::StaleWindow.into()),
+        };
+        if let Err(refused) = outcome {
+            refused.tell(handle, action, replies);
+            self.skipping = true;
+        }
+        Ok(())
+    }
+
+    /// Serves a request that carries no operands, and says what to count it as. Only a check or a
+    /// stream is part of an operation: the others may come between its records.
+    #[inline(never)]
+    fn control<W: Windows>(
+        &mut self,
+        windows: &W,
+        Request { verb, action, window, .. }: Request,
+        piece: Piece,
+        replies: &mut Writer<'_>,
+    ) -> Result<(Event, u64), W::Error> {
+        let handle = Handle(window.get());
+        let reply = |answer, value| Reply::new(answer, Reason::None, action, value);
+        match verb {
+            Verb::Flush => {
+                replies.put(&reply(self.dropping.take().unwrap_or(Answer::Flushed), handle.0));
+            }
+            // SAFETY: a check applies nothing.
+            Verb::Check | Verb::CheckMore => unsafe {
+                self.fragment(windows, handle, verb, action, piece, replies)?;
+            },
+            Verb::Stream | Verb::StreamMore => {
+                let plain = !action.kind.is_atomic() && piece.count == 1 && piece.len % 8 == 0;
+                if !(W::STREAMS && plain && is_possible(action, &piece)) {
+                    return Err(Error::Malformed { what: "a stream that was not offered" }.into());
+                }
+                // SAFETY: nor does the request of a stream.
+                unsafe { self.fragment(windows, handle, verb, action, piece, replies)? };
+                let (start, skipped) = (piece.target.start, self.skipping);
+                if action.kind == Kind::Get && skipped {
+                    replies.put(&reply(Answer::Skipped, 0));
+                } else {
+                    if action.kind == Kind::Get {
+                        replies.put(&reply(Answer::Data, piece.len as u32));
+                    }
+                    let rest = start..start.wrapping_add(piece.len);
+                    self.stream =
+                        Some(Stream { action, window: handle, rest, skipped, lost: None });
+                }
+                return Ok((event(verb, action, 1), piece.len));
+            }
+            Verb::Probe => {
+                let health = windows.window(handle).map_or(Health::Leaving, |part| part.health());
+                replies.put(&reply(Answer::Probed, handle.0));
+                replies.put(&U64::new(health.encode()));
+            }
+            Verb::Signal => {
+                let label = piece.target.start;
+                let tag = Tag::ALL.get((label >> 32) as usize);
+                let &tag = tag.ok_or(Error::Malformed { what: "a signal with an unknown tag" })?;
+                // SAFETY: `parse` found the payload in the input, which is still borrowed.
+                let payload = unsafe {
+                    core::slice::from_raw_parts(piece.origin.pointer(0), piece.len as usize)
+                };
+                if let Some(part) = windows.window(handle) {
+                    part.signal(tag, label as u32, payload);
+                }
+                return Ok((Event::Signal, piece.len));
+            }
+            _ if self.dropping.is_some() => {}
+            Verb::Overtake => self.locks.overtake(handle),
+            _ => {
+                if let Err(reason) = self.lock(windows, handle, verb) {
+                    let limit = U64::new(self.locks.len() as u64);
+                    Refused(reason, Refusal { limit, ..Refusal::default() })
+                        .tell(handle, action, replies);
+                }
             }
         }
+        Ok((Event::Control, 0))
     }
 
-    fn lock(&mut self, part: &impl Exposed, window: Handle, kind: LockKind) -> Result<(), Refused> {
-        if self.locks.iter().any(|lock| lock.window == window) {
-            return Err(Reason::AlreadyLocked.into());
-        }
-        // A ticket cannot be handed back, so make sure of a place for it first.
-        if self.locks.is_full() {
-            let figures = Refusal { limit: U64::new(LOCKS as u64), ..Refusal::default() };
-            return Err(Refused(Reason::TooManyLocks, figures));
-        }
-        let ticket = part.request_lock(kind).ok_or(Reason::NoLocks)?;
-        let _ = self.locks.push(Lock { window, ticket, granted: false });
-        Ok(())
-    }
-
-    fn unlock(&mut self, part: &impl Exposed, window: Handle) -> Result<(), Refused> {
-        let held = self.locks.iter().position(|lock| lock.window == window && lock.granted);
-        part.release_lock(self.locks.swap_remove(held.ok_or(Reason::NotLocked)?).ticket.kind);
-        Ok(())
+    /// Serves a lock or an unlock.
+    fn lock<W: Windows>(&mut self, windows: &W, handle: Handle, verb: Verb) -> Result<(), Reason> {
+        let part = windows.window(handle).ok_or(Reason::StaleWindow)?;
+        let kind = match verb {
+            Verb::LockShared => LockKind::Shared,
+            Verb::LockExclusive => LockKind::Exclusive,
+            _ => return self.locks.release(&part, handle),
+        };
+        let held = self.locks.request(&part, handle, kind);
+        self.dropping = match held {
+            Ok(true) => None,
+            Ok(false) => Some(Answer::Dropped),
+            // No grant will come, so the origin must not wait for one.
+            Err(_) => Some(Answer::Flushed),
+        };
+        held.map(drop)
     }
 }
 
@@ -216,8 +282,8 @@ fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Erro
     let origin = Blocks::packed(rest.as_ptr(), block);
     let piece = Piece { len, count, target, origin, result: Blocks::default() };
 
-    if let Verb::Operate | Verb::OperateMore = request.verb {
-        if !is_possible(action, &piece) {
+    if let Verb::Operate | Verb::OperateMore | Verb::Signal = request.verb {
+        if !is_possible(action, &piece) || (request.verb == Verb::Signal && action != Action::PUT) {
             return Err(Error::Malformed { what: "a fragment of impossible length" });
         }
         let data = usize::try_from(wire::padded(block * count)).ok();
@@ -247,10 +313,9 @@ fn is_possible(action: Action, piece: &Piece) -> bool {
 #[inline(always)]
 fn event(verb: Verb, action: Action, blocks: u64) -> Event {
     match verb {
-        Verb::Operate => Event::request(action.kind),
-        Verb::OperateMore if blocks > 1 => Event::LayoutFragment,
-        Verb::OperateMore => Event::DataFragment,
-        _ => Event::Control,
+        Verb::Operate | Verb::Stream => Event::request(action.kind),
+        _ if blocks > 1 => Event::LayoutFragment,
+        _ => Event::DataFragment,
     }
 }
 

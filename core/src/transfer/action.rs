@@ -101,11 +101,6 @@ impl Action {
         }
     }
 
-    /// The same kind of operation on single bytes, for checking a span that has gaps.
-    pub(crate) const fn bytewise(self) -> Self {
-        Self::copy(self.kind)
-    }
-
     /// The origin's bytes that go with each byte of the target's. A compare-and-swap has two: the
     /// new element and then the expected one.
     #[inline(always)]

@@ -117,6 +117,12 @@ impl Cutter {
         self.rest.len
     }
 
+    /// The bytes that are left of the first of them.
+    #[inline(always)]
+    pub const fn left_in_block(&self) -> u64 {
+        self.rest.len - self.taken
+    }
+
     /// The longest front of at most `bytes`, unless that is empty.
     #[inline(always)]
     pub fn take(&mut self, bytes: u64) -> Option<Piece> {

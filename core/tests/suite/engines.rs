@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use farside_core::engine::{Batch, Control, Guard, Notice, Origin, Outgoing, Session};
+use farside_core::engine::{Batch, Control, FixedSession, Notice, Origin, Sent};
 use farside_core::layout::Layout;
 use farside_core::lock::LockKind::{Exclusive, Shared};
 use farside_core::observe::{Event, Observer};
@@ -13,6 +13,7 @@ use farside_core::{Element, Error, ErrorClass, Op};
 use fastrand::Rng;
 
 use crate::model::layout::Copies;
+use crate::simulator::sending::Sending;
 use crate::simulator::target::{DYNAMIC_BASE, Part, Target, Visit};
 use crate::support::{Heap, Memory, assert_refused, for_seeds, pick, random_bytes};
 
@@ -37,7 +38,7 @@ impl Observer for Log {
 /// An origin and the target of rank 1, with each batch handed straight across.
 struct Pair {
     origin: Origin<64>,
-    session: Session<1>,
+    session: FixedSession<1>,
     target: Target,
     buffer: usize,
     log: Log,
@@ -47,21 +48,20 @@ impl Pair {
     fn new(buffer: usize) -> Self {
         let dynamic = Part::dynamic(&[0; 64], &[0..16, 16..32, 40..64]);
         let parts = [Part::fixed(&[0; 64]), dynamic, Part::fixed(&[]).without_locks()];
-        let (origin, session, log) = (Origin::new(), Session::default(), Log::default());
+        let (origin, session, log) = (Origin::new(), FixedSession::default(), Log::default());
         Self { origin, session, target: Target::new(parts), buffer, log }
     }
 
-    fn outgoing<'a>(&self, window: usize, transfer: Transfer<'a>) -> Outgoing<'a> {
-        let guard = if window == DYNAMIC { Guard::Blocks } else { Guard::Bounds };
-        Outgoing::new(self.target.handles[window], transfer, guard)
+    fn outgoing(&self, window: usize, transfer: Transfer) -> Sending {
+        Sending::new(self.target.handles[window], &transfer, u64::MAX)
     }
 
     /// The next batch of an operation, and whether it is the last.
-    fn batch(&mut self, outgoing: &mut Outgoing) -> (Vec<u8>, bool) {
+    fn batch(&mut self, outgoing: &mut Sending) -> (Vec<u8>, bool) {
         let mut bytes = vec![0; self.buffer];
         let mut batch = Batch { requests: Writer::new(&mut bytes, 0), reply_room: 0 };
         // SAFETY: every test here keeps its buffers until it has finished with the pair.
-        let last = unsafe { outgoing.send(&mut self.origin, &mut batch, &()) };
+        let last = unsafe { outgoing.send(&mut self.origin, &mut batch) } == Sent::All;
         let len = batch.requests.written();
         (bytes[..len].to_vec(), last)
     }
@@ -103,9 +103,9 @@ impl Pair {
     }
 
     fn control(&mut self, window: Handle, control: Control) -> Result<(), Error> {
-        let mut bytes = [0; Batch::MIN];
+        let mut bytes = [0; 2 * Batch::MIN];
         let mut batch = Batch { requests: Writer::new(&mut bytes, 0), reply_room: 0 };
-        assert!(batch.control(window, control));
+        assert!(batch.control(window, control) && batch.control(window, Control::Flush));
         let len = batch.requests.written();
         self.exchange(&bytes[..len])
     }
@@ -206,7 +206,7 @@ fn messages_are_counted_by_kind_with_their_bytes() {
     pair.operate(FIXED, Transfer::new(Some(Op::NoOp), None, here, there)).unwrap();
     pair.control(pair.target.handles[FIXED], Control::Flush).unwrap();
     let operations = [Event::Accumulate, Event::GetAccumulate, Event::GetAccumulateReply];
-    let expected = [&operations.map(|event| (event, 8))[..], &[(Event::Control, 0); 2]].concat();
+    let expected = [&operations.map(|event| (event, 8))[..], &[(Event::Control, 0); 4]].concat();
     assert_eq!(pair.log.0.take(), expected);
 }
 
@@ -231,7 +231,7 @@ fn corrupt(rng: &mut Rng, bytes: &mut Vec<u8>) {
             0 => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = 0xff),
             1 => drop(bytes.splice(at..at, random_bytes(rng, 8))),
             2 | 3 => bytes[at] ^= 1 << rng.u8(..8),
-            _ => bytes[at] = rng.u8(..9),
+            _ => bytes[at] = rng.u8(..14),
         }
     }
 }

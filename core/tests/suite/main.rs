@@ -7,12 +7,15 @@ mod model;
 mod simulator;
 mod support;
 
+mod collective;
 mod engines;
 mod epochs;
+mod handshake;
 mod hints;
 mod kernels;
 mod layouts;
 mod locks;
+mod protocol;
 mod regions;
 mod transfers;
 mod windows;

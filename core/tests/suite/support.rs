@@ -62,6 +62,10 @@ impl<T> Storage<T> for Heap<T> {
         self.0.push(item);
         Ok(())
     }
+
+    fn pop(&mut self) {
+        self.0.pop();
+    }
 }
 
 /// Bytes that the core may write through their address while a test holds a reference.

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside_core::engine::{Exposed, Session, Windows};
+use farside_core::engine::{Exposed, FixedSession, Windows};
 use farside_core::kernel::{Kernel, Kernels};
-use farside_core::lock::{LockKind, Ticket};
+
 use farside_core::region::Region;
 use farside_core::transfer::{Action, Piece};
 use farside_core::window::Handle;
@@ -77,7 +77,7 @@ impl Reach<'_> {
         unsafe { slot.read(requests, len) };
         let (requests, mut replies) = (&requests.0[..len], Writer::new(&mut answers.0, 0));
         // Origins on this machine take locks and check ranges themselves, so no state outlasts a batch.
-        let served = Session::<0>::default().serve(self, requests, &mut replies, &Recorder);
+        let served = FixedSession::<0>::default().serve(self, requests, &mut replies, &Recorder);
         if let Server::Origin(gather) = self.server {
             // SAFETY: the gathered blocks lie in the buffers above, and the claim is still held.
             unsafe { gather.borrow_mut().finish(self.target.pid())? };
@@ -166,15 +166,4 @@ impl Exposed for Window<'_, '_> {
             }
         }
     }
-
-    // No lock request travels by ring: the queue is in shared memory.
-    fn request_lock(&self, _: LockKind) -> Option<Ticket> {
-        None
-    }
-
-    fn is_granted(&self, _: Ticket) -> bool {
-        false
-    }
-
-    fn release_lock(&self, _: LockKind) {}
 }

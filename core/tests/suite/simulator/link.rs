@@ -1,7 +1,7 @@
 //! The two engines between one origin and one target, and the bounded byte streams that join them.
 
 use farside_core::Element;
-use farside_core::engine::{Batch, Notice, Origin, Session};
+use farside_core::engine::{Batch, FixedSession, Notice, Origin};
 use farside_core::window::Handle;
 use farside_core::wire::{self, Writer};
 use fastrand::Rng;
@@ -36,13 +36,11 @@ impl Stream {
 
 pub struct Link<const FETCHES: usize, const LOCKS: usize> {
     origin: Origin<FETCHES>,
-    session: Session<LOCKS>,
+    session: FixedSession<LOCKS>,
     pub requests: Stream,
     pub replies: Stream,
     /// The room reserved for replies to the batch that is being gathered.
     reply_room: u64,
-    /// The room that all batches have reserved, less what replies have taken.
-    reserved: u64,
 }
 
 impl<const FETCHES: usize, const LOCKS: usize> Link<FETCHES, LOCKS> {
@@ -51,15 +49,15 @@ impl<const FETCHES: usize, const LOCKS: usize> Link<FETCHES, LOCKS> {
         let longest_fetch = (buffer - Batch::MIN + 2 * Element::MAX_SIZE) as u64;
         let replies = Stream::new(wire::reply_room(longest_fetch) as usize);
         let requests = Stream::new(buffer);
-        let (origin, session) = (Origin::new(), Session::default());
-        Self { origin, session, requests, replies, reply_room: 0, reserved: 0 }
+        let (origin, session) = (Origin::new(), FixedSession::default());
+        Self { origin, session, requests, replies, reply_room: 0 }
     }
 
     /// Lets `add` gather requests. Returns its answer, and whether the batch grew.
-    pub fn gather(
+    pub fn gather<T>(
         &mut self,
-        add: impl FnOnce(&mut Origin<FETCHES>, &mut Batch) -> bool,
-    ) -> (bool, bool) {
+        add: impl FnOnce(&mut Origin<FETCHES>, &mut Batch) -> T,
+    ) -> (T, bool) {
         let Stream { outbox, unsent, .. } = &mut self.requests;
         let reply_room = if *unsent == 0 { 0 } else { self.reply_room };
         let mut batch = Batch { requests: Writer::new(outbox, *unsent), reply_room };
@@ -67,9 +65,18 @@ impl<const FETCHES: usize, const LOCKS: usize> Link<FETCHES, LOCKS> {
         assert!(batch.reply_room <= batch.requests.room(), "the replies would not fit the batch");
 
         let grew = batch.requests.written() > *unsent;
-        self.reserved += batch.reply_room - reply_room;
+
         (*unsent, self.reply_room) = (batch.requests.written(), batch.reply_room);
         (answer, grew)
+    }
+
+    /// Sends what fits of the data of a stream, and returns how much that was.
+    pub fn stream(&mut self, data: &[u8]) -> usize {
+        let Stream { outbox, unsent, .. } = &mut self.requests;
+        let len = data.len().min(outbox.len() - *unsent);
+        outbox[*unsent..][..len].copy_from_slice(&data[..len]);
+        (*unsent, self.reply_room) = (*unsent + len, 0);
+        len
     }
 
     /// Runs the target's engine, and returns whether it read or wrote anything.
@@ -81,8 +88,7 @@ impl<const FETCHES: usize, const LOCKS: usize> Link<FETCHES, LOCKS> {
 
         let written = replies.written() - *unsent;
         *unsent += written;
-        self.reserved = (self.reserved.checked_sub(written as u64))
-            .expect("the replies took more room than the origin reserved");
+
         read + written > 0
     }
 

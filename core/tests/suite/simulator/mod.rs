@@ -8,6 +8,7 @@ mod link;
 mod operation;
 mod program;
 mod rank;
+pub mod sending;
 pub mod target;
 
 use farside_core::engine::Batch;

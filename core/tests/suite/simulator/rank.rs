@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use farside_core::engine::{Control, Guard, Notice, Outgoing};
+use farside_core::engine::{Control, Notice, Sent};
 use farside_core::epoch::{Access, Assertions, Epochs};
 use farside_core::lock::LockKind;
-use farside_core::transfer::{Action, Cutter, Kind, Piece};
+use farside_core::transfer::{Action, Kind, Piece};
 use farside_core::window::Handle;
 use farside_core::{Error, ErrorClass};
 use fastrand::Rng;
@@ -13,15 +13,17 @@ use fastrand::Rng;
 use super::link::Link;
 use super::operation::Operation;
 use super::program::{Place, Step};
+use super::sending::Sending;
 use super::target::{Part, Target, Visit};
 use super::{Actor, Coverage};
+use crate::support::{Memory, pick};
 
 /// What a step must do before the next may begin.
 #[derive(Debug)]
-enum Task<'a> {
-    Send(Box<Outgoing<'a>>),
-    /// A compare-and-swap, which is always one fragment.
-    SendOne(Handle, Action, Cutter),
+enum Task {
+    Send(Sending),
+    /// The data of a stream that has yet to go.
+    Stream(Vec<u8>),
     Request(Control),
     AwaitGrant,
     AwaitFlush,
@@ -42,7 +44,9 @@ pub struct Rank<'a, const FETCHES: usize, const LOCKS: usize> {
     targets: &'a [Target],
     /// Where the current step acts, and what is left of it.
     place: Place,
-    tasks: VecDeque<Task<'a>>,
+    tasks: VecDeque<Task>,
+    /// Where the gets that ride behind locks put their byte.
+    scratch: Memory,
     /// For each target.
     links: Vec<Link<FETCHES, LOCKS>>,
     expected: Vec<Expected<'a>>,
@@ -61,7 +65,17 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
         let epochs = std::array::from_fn(|_| (Epochs::default(), accesses()));
         let expected = targets.iter().map(|_| Expected::default()).collect();
         let (place, tasks) = (program[0].0, VecDeque::new());
-        Self { rank, program, targets, place, tasks, links, expected, epochs }
+        Self {
+            rank,
+            program,
+            targets,
+            place,
+            tasks,
+            scratch: Memory::new(&[0]),
+            links,
+            expected,
+            epochs,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -115,12 +129,19 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
             Step::Lock(kind) => {
                 let held = epochs.check_lock(kind, rank, access, Assertions::empty()).unwrap();
                 epochs.locked(access, held);
-                self.tasks.extend([Task::Request(Control::Lock(held.unwrap())), Task::AwaitGrant]);
+                self.tasks.push_back(Task::Request(Control::Lock(held.unwrap())));
+                // The target checks that it is dropped unless the lock is held.
+                if self.part().holder(0, 1).is_some() {
+                    let byte = Piece::contiguous(0, 1, std::ptr::null(), self.scratch.pointer());
+                    let get = Sending::of_pieces(self.handle(), Action::GET, &[byte], u64::MAX);
+                    self.tasks.push_back(Task::Send(get));
+                }
+                self.tasks.extend([Task::Request(Control::Flush), Task::AwaitFlush]);
             }
             Step::Operate(ref operation) => {
                 epochs.operate(operation.action.kind, rank, access).unwrap();
                 self.predict(operation, rng, coverage);
-                self.issue(operation, self.handle());
+                self.issue(operation, self.handle(), rng);
             }
             Step::Flush => self.tasks.extend([Task::Request(Control::Flush), Task::AwaitFlush]),
             Step::Unlock => {
@@ -139,7 +160,7 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
                     self.expect_refusal(stale, ErrorClass::Win);
                 }
                 self.expected[rank].results.push((operation, operation.result.memory.bytes()));
-                self.issue(operation, stale);
+                self.issue(operation, stale, rng);
             }
             Step::OperateOutsideEpoch => {
                 let kind = Kind::Put;
@@ -171,38 +192,46 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
         self.expected[self.place.rank].results.push((operation, result));
     }
 
-    fn issue(&mut self, operation: &'a Operation, window: Handle) {
+    fn issue(&mut self, operation: &'a Operation, window: Handle, rng: &mut Rng) {
         let Operation { action, start, origin, result, .. } = operation;
-        let task = if action.kind == Kind::CompareAndSwap {
+        let long = pick(rng, &[8, 24, u64::MAX]);
+        self.tasks.push_back(Task::Send(if action.kind == Kind::CompareAndSwap {
             let (unit, origin) = (action.unit(), origin.memory.pointer());
             let piece = Piece::contiguous(*start, unit, origin, result.memory.pointer());
-            Task::SendOne(window, *action, piece.cut(unit))
+            Sending::of_pieces(window, *action, &[piece], long)
         } else {
-            let guard = if self.part().is_dynamic() { Guard::Blocks } else { Guard::Bounds };
-            Task::Send(Outgoing::new(window, operation.transfer(), guard).into())
-        };
-        self.tasks.push_back(task);
+            Sending::new(window, &operation.transfer(), long)
+        }));
     }
 
     /// Sends what fits of the current task, and returns whether it got any further.
     fn send(&mut self) -> bool {
-        let handle = self.handle();
-        let (sent, grew) = self.links[self.place.rank].gather(|origin, batch| {
+        let (handle, link) = (self.handle(), &mut self.links[self.place.rank]);
+        let (sent, grew) =
             match &mut self.tasks[0] {
                 // SAFETY: the program owns the buffers, which fit their layouts and outlive the link.
-                Task::Send(outgoing) => unsafe { outgoing.send(origin, batch, &()) },
-                // SAFETY: likewise.
-                Task::SendOne(window, action, cutter) => unsafe {
-                    origin.send(batch, *window, *action, cutter, true, &())
-                },
-                Task::Request(control) => batch.control(handle, *control),
-                Task::AwaitGrant | Task::AwaitFlush => false,
+                Task::Send(sending) => {
+                    link.gather(|origin, batch| unsafe { sending.send(origin, batch) })
+                }
+                Task::Stream(data) => {
+                    let grew = data.drain(..link.stream(data)).count() != 0;
+                    (if data.is_empty() { Sent::All } else { Sent::Full }, grew)
+                }
+                Task::Request(control) => link.gather(|_, batch| {
+                    if batch.control(handle, *control) { Sent::All } else { Sent::Full }
+                }),
+                Task::AwaitGrant | Task::AwaitFlush => return false,
+            };
+        match sent {
+            Sent::All => drop(self.tasks.pop_front()),
+            Sent::Full => return grew,
+            Sent::Stream(data, len) => {
+                // SAFETY: those are bytes of the operation's origin buffer.
+                let data = unsafe { std::slice::from_raw_parts(data, len) };
+                self.tasks.push_front(Task::Stream(data.to_vec()));
             }
-        });
-        if sent {
-            self.tasks.pop_front();
         }
-        sent || grew
+        true
     }
 
     fn notice(&mut self, from: usize, window: Handle, notice: Notice) {
@@ -216,6 +245,7 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
             (Notice::Granted, Some(Task::AwaitGrant)) => {
                 assert!(self.part().is_held_by(self.rank), "granted while another has the lock");
             }
+            (Notice::Dropped, Some(Task::AwaitFlush)) => self.tasks.push_front(Task::AwaitGrant),
             (Notice::Flushed, Some(Task::AwaitFlush)) => {
                 let Expected { refusals, results } = std::mem::take(&mut self.expected[from]);
                 assert_eq!(refusals, [], "a flush overtook these refusals");

@@ -179,6 +179,7 @@ impl Windows for Visit<'_> {
         Self: 'a;
 
     const KERNELS: &'static Kernels = &Kernels::PORTABLE;
+    const STREAMS: bool = true;
 
     fn window(&self, handle: Handle) -> Option<VisitedPart<'_>> {
         self.target.table.get(handle).map(|part| VisitedPart(part, self))
@@ -215,19 +216,19 @@ impl Exposed for VisitedPart<'_> {
         Some(ticket)
     }
 
-    fn is_granted(&self, ticket: Ticket) -> bool {
-        let granted = self.0.queue.as_ref().unwrap().is_granted(ticket);
+    fn try_enter(&self, ticket: Ticket) -> bool {
+        let granted = self.0.queue.as_ref().unwrap().try_enter(ticket);
         assert_eq!(granted, self.0.is_held_by(self.1.origin), "out of turn in {:?}", self.0.line);
         granted
     }
 
-    fn release_lock(&self, kind: LockKind) {
+    fn leave(&self, kind: LockKind) {
         let Self(part, visit) = *self;
         assert!(part.is_held_by(visit.origin), "released a lock that was not held");
         if visit.orderly {
             part.assert_current(visit.origin);
         }
         part.line.borrow_mut().retain(|&(rank, _)| rank != visit.origin);
-        part.queue.as_ref().unwrap().release(kind);
+        part.queue.as_ref().unwrap().leave(kind);
     }
 }

@@ -1,0 +1,103 @@
+//! A long put or get at its target, whose bytes move between the link and the window as they come.
+
+use core::ops::Range;
+
+use super::{Exposed, Windows};
+use crate::transfer::{Action, Kind, Piece};
+use crate::window::Handle;
+use crate::wire::{self, Answer, Reason, Refusal, Reply, Writer};
+
+/// A stream that has begun.
+#[derive(Debug)]
+pub struct Stream {
+    pub(super) action: Action,
+    pub(super) window: Handle,
+    /// The displacements that have yet to move.
+    pub(super) rest: Range<u64>,
+    /// Whether the bytes go nowhere.
+    pub(super) skipped: bool,
+    /// The memory went away here, for this reason. A refusal cannot interrupt the data, so it waits.
+    pub(super) lost: Option<(u64, Reason)>,
+}
+
+impl Stream {
+    /// A put, whose bytes come next on the link, or a get, whose bytes must be sent next.
+    pub fn kind(&self) -> Kind {
+        self.action.kind
+    }
+
+    /// The window, and the displacements of the next bytes, if an adapter may move them itself
+    /// instead of through [`Session::serve`](super::Session::serve). They are checked as
+    /// [`Exposed::apply`] requires.
+    #[allow(clippy::type_complexity, reason = "the summary names the parts")]
+    pub fn next<'w, W: Windows>(
+        &mut self,
+        windows: &'w W,
+    ) -> Result<Option<(W::Window<'w>, Range<u64>)>, W::Error> {
+        let Range { start, end } = self.rest;
+        if self.skipped || start == end {
+            return Ok(None);
+        }
+        let reason = match windows.window(self.window) {
+            None => Reason::StaleWindow,
+            Some(window) => {
+                let limit = match window.size() {
+                    Some(size) => size,
+                    None => window.region(start)?.map_or(0, |region| region.range().end),
+                };
+                if start < limit {
+                    return Ok(Some((window, start..end.min(limit))));
+                }
+                Reason::NotAttached
+            }
+        };
+        (self.skipped, self.lost) = (true, Some((start, reason)));
+        Ok(None)
+    }
+
+    /// Records that the first `len` of the [next](Self::next) bytes have moved.
+    pub fn advance(&mut self, len: u64) {
+        self.rest.start = self.rest.start.wrapping_add(len);
+    }
+
+    /// Moves what `input` holds of a put, or what `replies` takes of a get. Returns whether the
+    /// stream is over.
+    pub(super) fn serve<W: Windows>(
+        &mut self,
+        windows: &W,
+        input: &mut &[u8],
+        replies: &mut Writer<'_>,
+    ) -> Result<bool, W::Error> {
+        let (action, puts) = (self.action, self.kind() == Kind::Put);
+        while self.rest.start != self.rest.end {
+            let room = if puts { input.len() as u64 } else { replies.room() };
+            if room == 0 {
+                return Ok(false);
+            }
+            let mut len = room.min(self.rest.end.wrapping_sub(self.rest.start));
+            if let Some((window, next)) = self.next(windows)? {
+                len = len.min(next.end - next.start);
+                let piece =
+                    Piece::contiguous(next.start, len, input.as_ptr(), replies.rest().as_mut_ptr());
+                // SAFETY: `next` checked the block, and the side that is used has `len` bytes.
+                unsafe { window.apply(action, W::KERNELS.find(action)?, &piece)? };
+            } else if !puts {
+                replies.rest().iter_mut().take(len as usize).for_each(|byte| *byte = 0);
+            }
+            if puts {
+                *input = input.get(len as usize..).unwrap_or_default();
+            } else {
+                replies.advance(len);
+            }
+            self.advance(len);
+        }
+        if let Some((offset, reason)) = self.lost {
+            if replies.room() < wire::reply_room(0) {
+                return Ok(false);
+            }
+            replies.put(&Reply::new(Answer::Refused, reason, action, self.window.0));
+            replies.put(&Refusal { offset: offset.into(), ..Refusal::default() });
+        }
+        Ok(true)
+    }
+}
