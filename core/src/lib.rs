@@ -48,6 +48,7 @@ mod element;
 pub mod engine;
 pub mod epoch;
 mod error;
+pub mod global;
 pub mod handshake;
 pub mod hints;
 pub mod kernel;

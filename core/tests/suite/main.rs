@@ -10,7 +10,11 @@ mod support;
 mod collective;
 mod engines;
 mod epochs;
+<<<<<<< HEAD
 mod handshake;
+=======
+mod global;
+>>>>>>> 3bcf8e7 (Add global pointers, segment tables, the buddy allocator, counters and distributions)
 mod hints;
 mod kernels;
 mod layouts;
