@@ -28,6 +28,18 @@ CELLS = MAIN | {
     "busy": "lock, accumulate, unlock at a busy target",
     "fresh-type": "put of 64 doubles, datatype made and freed",
 }
+# The cells that enter the mean over TCP.
+TCP_MAIN = {cell: title for cell, title in MAIN.items() if cell != "create-free"}
+# These are timed only over TCP, and only on one flavor, because they take long.
+LONG = {
+    "get-256k": "get, 256 KiB",
+    "put-4m": "put, 4 MiB",
+    "get-4m": "get, 4 MiB",
+    "put-64m": "put, 64 MiB",
+    "get-64m": "get, 64 MiB",
+}
+LONG_FLAVOR = "create"
+TCP_CELLS = TCP_MAIN | {"busy": CELLS["busy"]} | LONG
 
 FLAVORS = {
     "allocate": "Allocated windows",
@@ -36,6 +48,7 @@ FLAVORS = {
     "alloc-mem": "Windows created over MPI_Alloc_mem memory",
 }
 USER_MEMORY = ("create", "dynamic")
+THREE_FLAVORS = ("allocate", *USER_MEMORY)
 
 # The suites that time a few cells through another language's bindings.
 LANGUAGES = {"fortran": "Fortran (mpi_f08)", "python": "Python (mpi4py)"}
@@ -52,10 +65,30 @@ FLOORS = {
     "cache-line": "a cache line there and back",
     "vm-write": "process_vm_writev, 8 B",
     "vm-write-256k": "process_vm_writev, 256 KiB",
-    "tcp": "a TCP round trip on loopback",
 }
 
-SUITES = ("cells", *LANGUAGES, "pingpong", "floors")
+# The suites in which everyone uses TCP. Each has its own floors.
+LINKS = {"tcp": "TCP on loopback", "delay": "TCP with 1 ms of delay each way"}
+# Those floors are named by the bytes that a raw socket moves before a one-byte answer.
+ROUND_TRIP = "1"
+SOCKET_FLOORS = {
+    ROUND_TRIP: "a round trip",
+    str(256 << 10): "256 KiB and an answer",
+    str(4 << 20): "4 MiB and an answer",
+    str(64 << 20): "64 MiB and an answer",
+}
+# The floor of each cell that is judged by its bandwidth.
+STREAMS = {
+    f"{operation}-{size}": str(length)
+    for size, length in (("256k", 256 << 10), ("4m", 4 << 20), ("64m", 64 << 20))
+    for operation in ("put", "get")
+}
+
+# The delayed link needs root.
+DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp")
+SUITES = (*DEFAULT_SUITES, "delay")
+
+Settings = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -67,7 +100,9 @@ class Contender:
     kind: Literal["peer", "preloaded", "rust", "machine"]
     # The MPI that builds and starts its programs. It is also the name of that MPI's default peer.
     host: str = "mpich"
-    settings: tuple[tuple[str, str], ...] = ()
+    settings: Settings = ()
+    # What it takes, on top of those, to use TCP between two ranks of one machine.
+    over_tcp: Settings = ()
 
     @property
     def is_farside(self) -> bool:
@@ -77,15 +112,27 @@ class Contender:
 # Left to itself Open MPI tries UCX for every window and gives up, which costs 0.7 ms each time.
 WITHOUT_UCX = (("OMPI_MCA_osc", "^ucx"),)
 
+MPICH_TCP = (("MPIR_CVAR_NOLOCAL", "1"), ("UCX_TLS", "tcp,self"))
+OPENMPI_TCP = (("OMPI_MCA_btl", "tcp,self"), ("OMPI_MCA_pml", "ob1"))
+FARSIDE_TCP = (("FARSIDE_ROUTE", "tcp"),)
+
 CONTENDERS = (
-    Contender("mpich", "MPICH", "peer"),
+    Contender("mpich", "MPICH", "peer", over_tcp=MPICH_TCP),
     Contender(
         "mpich-ofi",
         "MPICH, libfabric",
         "peer",
         settings=(("MPIR_CVAR_CH4_NETMOD", "ofi"), ("FI_PROVIDER", "tcp")),
+        over_tcp=(("MPIR_CVAR_NOLOCAL", "1"),),
     ),
-    Contender("openmpi", "Open MPI", "peer", "openmpi", WITHOUT_UCX),
+    Contender(
+        "openmpi",
+        "Open MPI",
+        "peer",
+        "openmpi",
+        WITHOUT_UCX,
+        over_tcp=(("OMPI_MCA_osc", "rdma"), *OPENMPI_TCP),
+    ),
     Contender(
         "openmpi-ucx",
         "Open MPI, UCX",
@@ -96,10 +143,18 @@ CONTENDERS = (
             ("OMPI_MCA_opal_common_ucx_tls", "any"),
             ("OMPI_MCA_opal_common_ucx_devices", "any"),
         ),
+        over_tcp=(("UCX_TLS", "tcp,self"), *OPENMPI_TCP),
     ),
-    Contender("farside-mpich", "farside on MPICH", "preloaded"),
-    Contender("farside-openmpi", "farside on Open MPI", "preloaded", "openmpi", WITHOUT_UCX),
-    Contender("farside-rust", "farside from Rust", "rust"),
+    Contender("farside-mpich", "farside on MPICH", "preloaded", over_tcp=FARSIDE_TCP + MPICH_TCP),
+    Contender(
+        "farside-openmpi",
+        "farside on Open MPI",
+        "preloaded",
+        "openmpi",
+        WITHOUT_UCX,
+        over_tcp=FARSIDE_TCP + OPENMPI_TCP,
+    ),
+    Contender("farside-rust", "farside from Rust", "rust", over_tcp=FARSIDE_TCP),
 )
 MACHINE = Contender("machine", "this machine", "machine")
 
@@ -111,16 +166,52 @@ class Key(NamedTuple):
     name: str
     contender: Contender
 
+    @property
+    def flavor(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def cell(self) -> str:
+        return self.name.partition("/")[2]
+
 
 def takes_part(key: Key) -> bool:
     """Whether the cell exists for this contender."""
     suite, name, contender = key
-    if suite == "floors" or contender.kind == "machine":
-        return suite == "floors" and contender.kind == "machine"
+    if suite == "floors":
+        return contender.kind == "machine"
+    if contender.kind == "machine" or name in SOCKET_FLOORS:
+        return contender.kind == "machine" and name in SOCKET_FLOORS
+    flavor, cell = key.flavor, key.cell
+    if suite in LINKS:
+        return cell in TCP_CELLS and flavor in ((LONG_FLAVOR,) if cell in LONG else THREE_FLAVORS)
+    if cell in LONG:
+        return False
     if contender.kind == "rust":
-        return suite == "cells" and not name.startswith("alloc-mem/")
+        return suite == "cells" and flavor in THREE_FLAVORS
     if suite in LANGUAGES:
-        flavor, cell = name.split("/")
         return flavor in LANGUAGE_FLAVORS and cell in LANGUAGE_CELLS
     # A ping-pong compares farside only with the host that it is loaded into.
     return suite == "cells" or contender.is_farside or contender.name == contender.host
+
+
+def is_quick(key: Key) -> bool:
+    """Whether a quick run has this cell. Over TCP it spends its time on checking farside."""
+    if key.suite not in LINKS:
+        return True
+    if key.contender.kind == "peer":
+        return key.flavor == "create" and key.cell not in LONG
+    return key.cell not in ("put-64m", "get-64m") and key.name != STREAMS["put-64m"]
+
+
+def exclusion(key: Key) -> str | None:
+    """Why a peer's time in this cell would not be that of the same work over TCP."""
+    if key.suite in LINKS:
+        if key.contender.name == "openmpi" and key.flavor == "allocate":
+            return "its allocated windows still use shared memory"
+        if key.contender.name == "mpich-ofi" and key.cell == "put":
+            return "its small put and flush beats one round trip, so has not waited for the target"
+        # On loopback 64 puts outlast a round trip, so there the cell stays, in the peer's favour.
+        if (key.contender.name, key.cell, key.suite) == ("mpich-ofi", "put-rate", "delay"):
+            return "over the delayed link, its 64 puts and a flush also beat one round trip"
+    return None

@@ -2,6 +2,7 @@
 
 The contenders take turns over several rounds, on two ranks bound to cores, and every run checks
 the data that it moved. The exit status says whether farside's was right; times are never judged.
+The delay suite needs root, and runs only when it is named.
 """
 
 import argparse
@@ -17,7 +18,25 @@ from pathlib import Path
 
 import plots
 import programs
-from catalog import CELLS, CONTENDERS, FLAVORS, FLOORS, MACHINE, MESSAGES, SUITES, Key, takes_part
+from catalog import (
+    CELLS,
+    CONTENDERS,
+    DEFAULT_SUITES,
+    FLAVORS,
+    FLOORS,
+    LINKS,
+    LONG,
+    MACHINE,
+    MESSAGES,
+    ROUND_TRIP,
+    SOCKET_FLOORS,
+    STREAMS,
+    SUITES,
+    Key,
+    exclusion,
+    is_quick,
+    takes_part,
+)
 from report import Report
 from rounds import Results, measure
 
@@ -42,7 +61,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     lists: dict[str, Collection[str]] = {
         "--suites": SUITES,
-        "--cells": CELLS,
+        "--cells": CELLS | LONG,
         "--flavors": FLAVORS,
         "--contenders": [contender.name for contender in CONTENDERS],
     }
@@ -54,6 +73,7 @@ def parse_options() -> argparse.Namespace:
             metavar="A,B",
             help=f"some of: {', '.join(choices)}",
         )
+    parser.set_defaults(suites=DEFAULT_SUITES)
     parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
     parser.add_argument(
         "--milliseconds",
@@ -69,18 +89,27 @@ def parse_options() -> argparse.Namespace:
         "this long; default: the commonest",
     )
     parser.add_argument(
-        "--quick", action="store_true", help="only check the data: one round of 1 ms per cell"
+        "--quick",
+        action="store_true",
+        help="only check the data: one round of 1 ms per cell, and fewer cells over TCP",
     )
     parser.add_argument("--out", type=Path, help="where the results go; default: target/benches")
     options = parser.parse_args()
     if options.quick:
         options.rounds = options.milliseconds = 1
+    if "delay" in options.suites and os.geteuid() != 0:
+        parser.error("the delay suite makes network namespaces, which needs root")
     return options
 
 
 def chosen_keys(options: argparse.Namespace) -> list[Key]:
     cells = [f"{flavor}/{cell}" for flavor in options.flavors for cell in options.cells]
+    needed = {ROUND_TRIP, *map(STREAMS.get, options.cells)}
+    sockets = [floor for floor in SOCKET_FLOORS if floor in needed]
     names = {"floors": list(FLOORS), "pingpong": list(MESSAGES)}
+    # Over TCP, Open MPI with UCX hangs in a first dynamic window that follows a created one.
+    dynamic_first = sorted(cells, key=lambda name: not name.startswith("dynamic/"))
+    names |= dict.fromkeys(LINKS, dynamic_first + sockets)
     contenders = [contender for contender in CONTENDERS if contender.name in options.contenders]
     keys = (
         Key(suite, name, contender)
@@ -88,7 +117,7 @@ def chosen_keys(options: argparse.Namespace) -> list[Key]:
         for contender in (*contenders, MACHINE)
         for name in names.get(suite, cells)
     )
-    return list(filter(takes_part, keys))
+    return [key for key in keys if takes_part(key) and (is_quick(key) or not options.quick)]
 
 
 def describe(options: argparse.Namespace, keys: list[Key], trip: float) -> str:
@@ -121,7 +150,9 @@ def save_samples(results: Results, path: Path) -> None:
 
 def main() -> int:
     options = parse_options()
-    keys = chosen_keys(options)
+    chosen = chosen_keys(options)
+    excluded = {key: why for key in chosen if (why := exclusion(key))}
+    keys = [key for key in chosen if key not in excluded]
     if not keys:
         sys.exit("benches/run: none of those contenders has any of those cells")
     directory = options.out or programs.target_directory() / "benches"
@@ -130,7 +161,7 @@ def main() -> int:
     results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip)
 
     save_samples(results, directory / "samples.json")
-    report = Report(results)
+    report = Report(results, excluded)
     text = report.markdown(describe(options, keys, results.trip))
     (directory / "results.md").write_text(text)
     plots.draw(report.scores, directory)

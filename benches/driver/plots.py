@@ -8,7 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from catalog import CELLS, CONTENDERS, FLAVORS, MACHINE, Contender, Key
+from catalog import (
+    CELLS,
+    CONTENDERS,
+    FLAVORS,
+    LINKS,
+    LONG_FLAVOR,
+    MACHINE,
+    ROUND_TRIP,
+    TCP_CELLS,
+    Contender,
+    Key,
+)
 from scores import GROUPS, Scores
 
 # Peers are hollow and grey, and told apart by shape.
@@ -27,7 +38,7 @@ Rows = Mapping[str, Mapping[Contender, float]]
 
 
 def draw(scores: Scores, directory: Path) -> None:
-    """Writes speedups.svg and one plot for each flavor, where there is something to show."""
+    """Writes speedups.svg and a plot for each flavor and link that has something to show."""
     # Text stays text, and the same results give the same file.
     matplotlib.rcParams["svg.fonttype"] = "none"
     matplotlib.rcParams["svg.hashsalt"] = "farside"
@@ -43,18 +54,30 @@ def draw(scores: Scores, directory: Path) -> None:
     axis = "speed-up over the fastest peer in each cell (geometric mean)"
     plot(directory / "speedups.svg", "farside beside its peers", axis, means, [(1, "fastest peer")])
 
-    line = scores.medians.get(Key("floors", "cache-line", MACHINE))
-    marks = [(line, "a cache line there and back")] if line else []
+    def floor(suite: str, name: str, label: str) -> list[tuple[float, str]]:
+        time = scores.medians.get(Key(suite, name, MACHINE))
+        return [(time, label)] if time else []
+
+    axis = "nanoseconds per operation"
+    marks = floor("floors", "cache-line", "a cache line there and back")
     for flavor, title in FLAVORS.items():
-        times = {
-            label: {
-                contender: scores.medians[key]
-                for contender in CONTENDERS
-                if (key := Key("cells", f"{flavor}/{cell}", contender)) in scores.medians
-            }
-            for cell, label in CELLS.items()
+        plot(directory / f"{flavor}.svg", title, axis, times(scores, "cells", flavor, CELLS), marks)
+    for suite, link in LINKS.items():
+        title = f"{link}: {FLAVORS[LONG_FLAVOR].lower()}"
+        marks = floor(suite, ROUND_TRIP, "a raw round trip")
+        rows = times(scores, suite, LONG_FLAVOR, TCP_CELLS)
+        plot(directory / f"{suite}.svg", title, axis, rows, marks)
+
+
+def times(scores: Scores, suite: str, flavor: str, cells: Mapping[str, str]) -> Rows:
+    return {
+        label: {
+            contender: scores.medians[key]
+            for contender in CONTENDERS
+            if (key := Key(suite, f"{flavor}/{cell}", contender)) in scores.medians
         }
-        plot(directory / f"{flavor}.svg", title, "nanoseconds per operation", times, marks)
+        for cell, label in cells.items()
+    }
 
 
 def plot(path: Path, title: str, axis: str, rows: Rows, marks: Sequence[tuple[float, str]]) -> None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from catalog import Contender
+from catalog import LINKS, Contender
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "benches" / "mpi"
+HOSTS = str(ROOT / "tests" / "hosts.sh")
 # Overloading is allowed so that the data can still be checked on a machine with one core.
 BIND = {"mpich": ("-bind-to", "core"), "openmpi": ("--bind-to", "core:overload-allowed")}
 
@@ -28,7 +29,7 @@ def host_tool(host: str, variable: str, setup: str = "true") -> Command:
         f'source "$0" && {{ use_host {host} && {setup}; }} >&2 &&'
         f' printf "%s\\0" "${{{variable}[@]}}" "" && env -0'
     )
-    output = capture("bash", "-c", script, str(ROOT / "tests" / "hosts.sh"))
+    output = capture("bash", "-c", script, HOSTS)
     words, _, entries = output.partition("\0\0")
     environment = dict(entry.split("=", 1) for entry in entries.split("\0") if entry)
     return Command(tuple(words.split("\0")), environment)
@@ -68,19 +69,32 @@ def host_program(host: str, suite: str) -> Command:
     return Command((str(program),), compiler.environment)
 
 
+@cache
+def delayed_link() -> str:
+    """The script that puts a delay between the ranks. Installs what it needs."""
+    packages = ("iproute2", "vde-switch", "vde-wirefilter")
+    capture("bash", "-c", 'source "$0" && debian_packages "$@"', HOSTS, *packages)
+    return str(ROOT / "benches" / "delayed-link")
+
+
 def command(contender: Contender, suite: str) -> Command:
     """Starts the suite on two ranks, each bound to a core. Builds whatever that needs."""
     if contender.kind == "rust":
-        release = release_directory()
-        words = (str(release / "farside"), "run", "-n", "2", str(release / "farside-bench"))
-        return Command(words, dict(os.environ))
-    host = contender.host
-    program = host_program(host, suite)
-    preload = (str(release_directory() / "farside"), "mpi") if contender.is_farside else ()
-    return Command(
-        (*host_tool(host, "MPIEXEC").words, *BIND[host], "-n", "2", *preload, *program.words),
-        program.environment | dict(contender.settings),
-    )
+        launcher = [str(release_directory() / "farside"), "run"]
+        program = Command((str(release_directory() / "farside-bench"),), dict(os.environ))
+    else:
+        launcher = [*host_tool(contender.host, "MPIEXEC").words, *BIND[contender.host]]
+        over_tcp = "sockets" if contender.kind == "machine" else "cells"
+        program = host_program(contender.host, over_tcp if suite in LINKS else suite)
+    rank = program.words
+    if contender.kind == "preloaded":
+        rank = (str(release_directory() / "farside"), "mpi", *rank)
+    if suite == "delay":
+        # The link goes when the driver does, however that ends.
+        launcher = ["setpriv", "--pdeathsig", "KILL", delayed_link(), "job", *launcher]
+        rank = (delayed_link(), "rank", *rank)
+    settings = contender.settings + (contender.over_tcp if suite in LINKS else ())
+    return Command((*launcher, "-n", "2", *rank), program.environment | dict(settings))
 
 
 def version(host: str) -> str:

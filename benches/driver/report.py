@@ -1,13 +1,27 @@
 """Writes the results as Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from catalog import CELLS, CONTENDERS, FLAVORS, FLOORS, LANGUAGES, MACHINE, MESSAGES, Key
+from catalog import (
+    CELLS,
+    CONTENDERS,
+    FLAVORS,
+    FLOORS,
+    LANGUAGES,
+    LINKS,
+    MACHINE,
+    MESSAGES,
+    SOCKET_FLOORS,
+    TCP_CELLS,
+    Contender,
+    Key,
+)
 from rounds import Results
-from scores import GROUPS, Scores
+from scores import GROUPS, TCP_GROUPS, Group, Scores
 
 ABSENT = "-"
 Rows = Iterable[Sequence[str]]
+FLOOR_HEADER = ("Step", "Median", "Lowest", "Highest")
 
 
 def nanoseconds(time: float) -> str:
@@ -18,6 +32,13 @@ def factor(speedup: float | None) -> str:
     if speedup is None:
         return ABSENT
     return f"{speedup:.2f}x" if speedup < 100 else f"{speedup:,.0f}x"
+
+
+FORMATS: dict[str, Callable[[float], str]] = {
+    "speed-up": factor,
+    "round trips": "{:.2f}".format,
+    "bandwidth": "{:.0%}".format,
+}
 
 
 def table(title: str, header: Sequence[str], rows: Rows) -> str:
@@ -36,8 +57,9 @@ def table(title: str, header: Sequence[str], rows: Rows) -> str:
 
 
 class Report:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, excluded: Mapping[Key, str]) -> None:
         self.results = results
+        self.excluded = excluded
         self.scores = Scores(results.samples)
         self.farsides = [contender for contender in CONTENDERS if contender.is_farside]
 
@@ -53,7 +75,8 @@ class Report:
 
     def sections(self) -> Iterator[str]:
         titles = [contender.title for contender in self.farsides]
-        yield table("Geometric means of the speed-ups", ["Group", *titles], self.means())
+        means = ([group.title, *self.means(group, "cells")] for group in GROUPS)
+        yield table("Geometric means of the speed-ups", ["Group", *titles], means)
         header = ["Work", *(contender.title for contender in CONTENDERS)]
         header += [title.replace("farside", "Speed-up") for title in titles]
         for flavor, title in FLAVORS.items():
@@ -66,9 +89,17 @@ class Report:
                 for cell in CELLS
             )
             yield table(title, header, rows)
-        header = ["Round trip", "Alone", "With farside", "Change", "Spread of the host's rounds"]
-        yield table("Two-sided ping-pong with no window", header, self.pingpongs())
-        yield table("Floors", ["Step", "Median", "Lowest", "Highest"], self.floors())
+        changes = ["Round trip", "Alone", "With farside", "Change", "Spread of the host's rounds"]
+        yield table("Two-sided ping-pong with no window", changes, self.pingpongs())
+        yield table("Floors", FLOOR_HEADER, self.floors("floors", FLOORS))
+        for suite, link in LINKS.items():
+            yield table(f"{link}: geometric means", ["Group", *titles, "Goal"], self.goals(suite))
+            for flavor, title in FLAVORS.items():
+                rows = (self.cell(suite, f"{flavor}/{cell}", TCP_CELLS[cell]) for cell in TCP_CELLS)
+                yield table(f"{link}: {title.lower()}", header, rows)
+            yield table(f"{link}: a raw socket", FLOOR_HEADER, self.floors(suite, SOCKET_FLOORS))
+        reasons = dict.fromkeys((key.contender.title, why) for key, why in self.excluded.items())
+        yield table("Left out over TCP", ["Peer", "Why"], reasons)
         failures = (
             [f"{key.contender.title}: {key.suite} {key.name}", why]
             for key, why in self.results.failures.items()
@@ -78,6 +109,8 @@ class Report:
     def time(self, key: Key) -> str:
         if key in self.scores.medians:
             return nanoseconds(self.scores.medians[key])
+        if key in self.excluded:
+            return "left out"
         return "failed" if key in self.results.failures else ABSENT
 
     def cell(self, suite: str, name: str, label: str) -> list[str]:
@@ -87,13 +120,19 @@ class Report:
         speedups = (factor(self.scores.speedup(key)) for key in keys if key.contender.is_farside)
         return [label, *times, *speedups]
 
-    def means(self) -> Rows:
-        for group in GROUPS:
-            row, size = [group.title], len(group.names)
-            for contender in self.farsides:
-                mean, count = self.scores.mean(group, contender) or (None, size)
-                row.append(factor(mean) + (f" ({count} of {size} cells)" if count < size else ""))
-            yield row
+    def means(self, group: Group, suite: str) -> list[str]:
+        def entry(contender: Contender) -> str:
+            if not (found := self.scores.mean(group, contender, suite)):
+                return ABSENT
+            (mean, count), size = found, len(group.names)
+            return FORMATS[group.figure](mean) + (f" ({count} of {size} cells)" * (count < size))
+
+        return list(map(entry, self.farsides))
+
+    def goals(self, suite: str) -> Rows:
+        for group, goal in TCP_GROUPS:
+            if set(means := self.means(group, suite)) != {ABSENT}:
+                yield [group.title, *means, goal if suite == "tcp" else ABSENT]
 
     def pingpongs(self) -> Rows:
         hosts = {contender.name: contender for contender in CONTENDERS}
@@ -115,8 +154,8 @@ class Report:
                     spread,
                 ]
 
-    def floors(self) -> Rows:
-        for name, label in FLOORS.items():
-            key = Key("floors", name, MACHINE)
+    def floors(self, suite: str, labels: Mapping[str, str]) -> Rows:
+        for name, label in labels.items():
+            key = Key(suite, name, MACHINE)
             if times := self.results.samples.get(key):
                 yield [label, self.time(key), nanoseconds(min(times)), nanoseconds(max(times))]

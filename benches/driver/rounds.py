@@ -1,5 +1,6 @@
 """Lets the contenders take turns, and collects their times."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 import programs
-from catalog import Contender, Key
+from catalog import LINKS, Contender, Key
 from placement import Sample, usual_trip
 
 # A run that takes this much longer than its cells should is hanging.
@@ -47,10 +48,12 @@ class Run:
     trouble: str
 
 
-def execute(command: programs.Command, seconds: float, names: Sequence[str]) -> Run:
+def execute(key: Key, seconds: float, names: Sequence[str], **settings: str) -> Run:
+    """Has the key's contender run these cells of the key's suite."""
+    command = programs.command(key.contender, key.suite)
     with subprocess.Popen(
         (*command.words, str(seconds), *names),
-        env=command.environment,
+        env=command.environment | settings,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -74,10 +77,9 @@ def execute(command: programs.Command, seconds: float, names: Sequence[str]) -> 
 
 def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
     """Runs one contender's cells of one suite, and carries on behind a cell that brings it down."""
-    command = programs.command(keys[0].contender, keys[0].suite)
     left = [key for key in keys if key not in results.failures]
     while left:
-        run = execute(command, seconds, [key.name for key in left])
+        run = execute(left[0], seconds, [key.name for key in left])
         finished = [key for key in left if key.name in run.printed]
         left = left[len(finished) :]
         for key in finished:
@@ -85,7 +87,9 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
                 results.fail(key, "refused" if key.suite == "floors" else "wrong data")
             else:
                 time, *trips = map(float, run.printed[key.name])
-                results.taken.setdefault(key, []).append(Sample(time, tuple(trips)))
+                # Beside a millisecond of delay it does not matter where the cores are.
+                sample = Sample(time, () if key.suite == "delay" else tuple(trips))
+                results.taken.setdefault(key, []).append(sample)
         if finished and keys[0].contender.kind == "peer":
             # Open MPI now and then crashes between windows. Dropping its cell could flatter
             # farside, so the cell gets another try as the first of a new process.
@@ -99,13 +103,26 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
             return
 
 
-def require_farside_serves(key: Key) -> None:
-    """A library that failed to take over would have its host's times reported as its own."""
-    plain = programs.command(key.contender, key.suite)
-    counting = programs.Command(plain.words, plain.environment | {"FARSIDE_STATS": "1"})
-    run = execute(counting, 0, [key.name])
-    if run.trouble or not any(line.startswith("farside:") for line in run.stderr.splitlines()):
+def counters(key: Key, names: Sequence[str]) -> dict[str, int]:
+    """The origin's counters after the shortest run of these cells in the key's suite."""
+    run = execute(key, 0, names, FARSIDE_STATS="1")
+    found = re.findall(r"^farside: rank 0: (\w+) (\d+)$", run.stderr, re.MULTILINE)
+    if run.trouble or not found:
         sys.exit(f"{run.stderr}\n{key.contender.title} does not serve the {key.suite} suite")
+    return {name: int(count) for name, count in found}
+
+
+def require_farside_serves(keys: Sequence[Key]) -> None:
+    """Else the times of the host, or of another route, would be reported as farside's."""
+    first = keys[0]
+    if first.suite in LINKS:
+        names = sorted({f"{key.flavor}/put-rate" for key in keys})
+        # The shortest run is a batch of one turn and a batch of two, and a turn has 64 puts.
+        issued = len(names) * 3 * 64
+        if (counted := counters(first, names).get("tcp_operations", 0)) < issued:
+            sys.exit(f"{first.contender.title} sent only {counted} of {issued} puts over TCP")
+    elif first.contender.kind == "preloaded" and first.suite != "pingpong":
+        counters(first, [first.name])
 
 
 def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None) -> Results:
@@ -116,8 +133,8 @@ def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None
     # Everything is built before anything is timed.
     for (suite, contender), cells in turns.items():
         programs.command(contender, suite)
-        if contender.kind == "preloaded" and suite != "pingpong":
-            require_farside_serves(cells[0])
+        if contender.is_farside:
+            require_farside_serves(cells)
 
     results = Results()
 

@@ -2,18 +2,18 @@
 
 import unittest
 
-from catalog import CONTENDERS, Key
+from catalog import CONTENDERS, MACHINE, ROUND_TRIP, STREAMS, Key
 from placement import Sample, usual_trip
-from scores import GROUPS, Scores
+from scores import GROUPS, TCP_GROUPS, Scores
 
-BY_NAME = {contender.name: contender for contender in CONTENDERS}
+BY_NAME = {contender.name: contender for contender in (*CONTENDERS, MACHINE)}
 FARSIDE = BY_NAME["farside-mpich"]
 
 
-def scores(times: dict[str, dict[str, list[float]]]) -> Scores:
+def scores(times: dict[str, dict[str, list[float]]], suite: str = "cells") -> Scores:
     return Scores(
         {
-            Key("cells", name, BY_NAME[contender]): samples
+            Key(suite, name, BY_NAME[contender]): samples
             for name, row in times.items()
             for contender, samples in row.items()
         }
@@ -54,6 +54,34 @@ class ScoresTest(unittest.TestCase):
         mean, cells = result.mean(everything, FARSIDE) or (0.0, 0)
         self.assertAlmostEqual(mean, 2)
         self.assertEqual((cells, len(everything.names)), (2, 48))
+
+    def test_tcp_is_scored_against_the_peers_and_floors_of_the_same_link(self) -> None:
+        result = scores(
+            {
+                ROUND_TRIP: {"machine": [8]},
+                STREAMS["get-4m"]: {"machine": [900]},
+                "create/put": {"mpich": [20], "farside-mpich": [10]},
+                "dynamic/acc-rate": {"mpich": [32], "farside-mpich": [1]},
+                "create/busy": {"mpich": [500], "farside-mpich": [10]},
+                "create/get-4m": {"mpich": [9000], "farside-mpich": [1000]},
+                "create/put-64m": {"farside-mpich": [1]},
+            },
+            "tcp",
+        )
+        means = {
+            group.title: (round(mean[0], 6), mean[1], len(group.names))
+            for group, _ in TCP_GROUPS
+            if (mean := result.mean(group, FARSIDE, "tcp"))
+        }
+        expected = {
+            "speed-up, all cells": (8, 2, 45),
+            "speed-up, the rates": (32, 1, 6),
+            "speed-up, a busy target": (50, 1, 3),
+            "raw round trips: put, 8 B": (1.25, 1, 3),
+            "share of raw bandwidth: get, 4 MiB": (0.9, 1, 1),
+        }
+        self.assertEqual(means, expected)
+        self.assertFalse(any(result.mean(group, FARSIDE, "delay") for group, _ in TCP_GROUPS))
 
 
 if __name__ == "__main__":

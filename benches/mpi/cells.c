@@ -4,7 +4,8 @@
  * fetched, and the target checks every word, also those that should not have changed. */
 #include "measure.h"
 
-enum { WORDS = 32768, WINDOW_WORDS = WORDS + 8, SMALL_WINDOW_BYTES = 4096 };
+/* A window holds WORDS words, or its cell's if those are more, and then a guard. */
+enum { WORDS = 32768, GUARD_WORDS = 8, SMALL_WINDOW_BYTES = 4096 };
 
 typedef union {
     int64_t integer;
@@ -37,6 +38,7 @@ static MPI_Win window;
 static MPI_Group other_rank;
 static MPI_Datatype strided;
 static Word *exposed, *source;
+static int window_words;
 static void *spare;
 /* The displacement of the target's first word. */
 static MPI_Aint base;
@@ -128,6 +130,14 @@ static void lock_put(int64_t n) {
 static void put_large(int64_t n) {
     for (int64_t turn = 0; turn < n; turn++) {
         MPI_Put(source, cell->words, MPI_DOUBLE, TARGET, base, cell->words, MPI_DOUBLE, window);
+        MPI_Win_flush(TARGET, window);
+    }
+}
+
+/* Fetches into `source`, which nothing else in the cell reads. */
+static void get_large(int64_t n) {
+    for (int64_t turn = 0; turn < n; turn++) {
+        MPI_Get(source, cell->words, MPI_DOUBLE, TARGET, base, cell->words, MPI_DOUBLE, window);
         MPI_Win_flush(TARGET, window);
     }
 }
@@ -267,11 +277,17 @@ static const Cell CELLS[] = {
     {"create-free", create_free, create_free, NO_EPOCH, UNCHANGED, 1, 1, false, 1},
     {"busy", lock_accumulate, compute, NO_EPOCH, ADDED, 1, 1, false, 1},
     {"fresh-type", put_fresh_type, NULL, SHARED_LOCK, COPIED, 64, 2, true, 1},
+    {"get-256k", get_large, NULL, SHARED_LOCK, UNCHANGED, WORDS, 1, true, 1},
+    {"put-4m", put_large, NULL, SHARED_LOCK, COPIED, 16 * WORDS, 1, true, 1},
+    {"get-4m", get_large, NULL, SHARED_LOCK, UNCHANGED, 16 * WORDS, 1, true, 1},
+    {"put-64m", put_large, NULL, SHARED_LOCK, COPIED, 256 * WORDS, 1, true, 1},
+    {"get-64m", get_large, NULL, SHARED_LOCK, UNCHANGED, 256 * WORDS, 1, true, 1},
 };
 
 static int64_t expected(int index, int64_t n) {
-    int element = index / cell->stride;
-    bool touched = index % cell->stride == 0 && element < cell->words;
+    /* Spares the long cells a division for each word. */
+    int element = cell->stride > 1 ? index / cell->stride : index;
+    bool touched = element * cell->stride == index && element < cell->words;
     switch (touched ? cell->effect : UNCHANGED) {
     case STAMPED:
         return n + element;
@@ -286,7 +302,7 @@ static int64_t expected(int index, int64_t n) {
 
 static void reset_window(void) {
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, TARGET, 0, window);
-    for (int index = 0; index < WINDOW_WORDS; index++)
+    for (int index = 0; index < window_words; index++)
         exposed[index] = word(initial(index));
     MPI_Win_unlock(TARGET, window);
 }
@@ -294,10 +310,17 @@ static void reset_window(void) {
 static bool window_is_right(int64_t n) {
     bool right = true;
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, TARGET, 0, window);
-    for (int index = 0; index < WINDOW_WORDS; index++)
+    for (int index = 0; index < window_words; index++)
         right &= exposed[index].integer == word(expected(index, n)).integer;
     MPI_Win_unlock(TARGET, window);
     return right;
+}
+
+/* A long get is checked outside its time, and wiped for the next batch. */
+static void check_large_get(void) {
+    for (int index = 0; index < cell->words; index++)
+        fetched_wrong |= source[index].integer != word(initial(index)).integer;
+    memset(source, 0, 8 * cell->words);
 }
 
 static double batch(int64_t n) {
@@ -324,6 +347,8 @@ static double batch(int64_t n) {
     else if (cell->epoch == FENCES)
         MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
     MPI_Barrier(MPI_COMM_WORLD);
+    if (work == get_large)
+        check_large_get();
     return (rank == TARGET ? window_is_right(n) : !fetched_wrong) ? seconds : NAN;
 }
 
@@ -341,11 +366,14 @@ static bool choose(const char *name) {
 /* Each cell gets a new window, so that its time does not depend on which ran before it. */
 static void run(const char *name) {
     require(choose(name), "no such flavor or cell");
-    for (int index = 0; index < WORDS; index++)
+    window_words = (cell->words > WORDS ? cell->words : WORDS) + GUARD_WORDS;
+    int source_words = rank == ORIGIN ? cell->words : 1;
+    source = page_aligned(8 * source_words);
+    for (int index = 0; index < source_words; index++)
         source[index] = word(payload(index));
     strided = make_vector();
     spare = obtain(SMALL_WINDOW_BYTES);
-    exposed = open_window(obtain(8 * WINDOW_WORDS), 8 * WINDOW_WORDS, &window);
+    exposed = open_window(obtain(8 * window_words), 8 * window_words, &window);
     base = 0;
     if (flavor == DYNAMIC)
         MPI_Get_address(exposed, &base);
@@ -356,6 +384,7 @@ static void run(const char *name) {
     close_window(exposed, &window);
     release(exposed);
     release(spare);
+    free(source);
     MPI_Type_free(&strided);
 }
 
@@ -364,10 +393,8 @@ int main(int argc, char **argv) {
     MPI_Group world;
     MPI_Comm_group(MPI_COMM_WORLD, &world);
     MPI_Group_excl(world, 1, &rank, &other_rank);
-    source = page_aligned(8 * WORDS);
     for (int index = 2; index < argc; index++)
         run(argv[index]);
-    free(source);
     MPI_Group_free(&other_rank);
     MPI_Group_free(&world);
     MPI_Finalize();

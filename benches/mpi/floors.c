@@ -3,11 +3,7 @@
 #define _GNU_SOURCE
 #include "measure.h"
 
-#include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -24,7 +20,6 @@ typedef struct {
 static const Floor *chosen;
 static _Atomic int64_t *line;
 static char *from, *to;
-static int connection;
 static struct {
     pid_t pid;
     char *buffer;
@@ -66,20 +61,6 @@ static bool write_across(int64_t n) {
     return true;
 }
 
-/* Polls, as the libraries do. */
-static bool bounce_byte(int64_t n) {
-    char byte = 0;
-    for (int64_t step = 0; step < 2 * n; step++) {
-        ssize_t moved;
-        do
-            moved = step % 2 == rank ? send(connection, &byte, 1, 0)
-                                     : recv(connection, &byte, 1, MSG_DONTWAIT);
-        while (moved < 0 && errno == EAGAIN);
-        require(moved == 1, "the loopback connection broke");
-    }
-    return true;
-}
-
 static const Floor FLOORS[] = {
     {"store-fence", store_and_fence, false, 0},
     {"locked-add", locked_add, false, 0},
@@ -88,7 +69,6 @@ static const Floor FLOORS[] = {
     {"cache-line", bounce_line, true, 0},
     {"vm-write", write_across, false, 8},
     {"vm-write-256k", write_across, false, LARGE},
-    {"tcp", bounce_byte, true, 0},
 };
 
 static double batch(int64_t n) {
@@ -98,22 +78,6 @@ static double batch(int64_t n) {
     double begin = now();
     bool worked = (rank == TARGET && !chosen->on_both_ranks) || chosen->work(n);
     return worked ? now() - begin : NAN;
-}
-
-static void connect_on_loopback(void) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr *generic = (struct sockaddr *)&address;
-    socklen_t length = sizeof address;
-    int first = socket(AF_INET, SOCK_STREAM, 0), on = 1;
-    if (rank == TARGET)
-        require(bind(first, generic, length) == 0 && listen(first, 1) == 0 &&
-                    getsockname(first, generic, &length) == 0,
-                "cannot listen on loopback");
-    MPI_Bcast(&address, length, MPI_BYTE, TARGET, MPI_COMM_WORLD);
-    if (rank == ORIGIN)
-        require(connect(first, generic, length) == 0, "cannot connect on loopback");
-    connection = rank == TARGET ? accept(first, NULL, NULL) : first;
-    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
 int main(int argc, char **argv) {
@@ -135,7 +99,6 @@ int main(int argc, char **argv) {
     target.pid = getpid();
     target.buffer = to;
     MPI_Bcast(&target, sizeof target, MPI_BYTE, TARGET, MPI_COMM_WORLD);
-    connect_on_loopback();
 
     for (int index = 2; index < argc; index++) {
         for (chosen = FLOORS; strcmp(chosen->name, argv[index]) != 0; chosen++)

@@ -8,8 +8,9 @@ use farside::{Element, Epoch, Job, Layout, LockKind, Op, Result, Window};
 use crate::exposed::{Exposed, Flavor};
 use crate::{ORIGIN, TARGET};
 
+/// A window holds this many words, or its cell's if those are more, and then a guard.
 const WORDS: usize = 32768;
-const WINDOW_WORDS: usize = WORDS + 8;
+const GUARD_WORDS: usize = 8;
 const SMALL_WINDOW_WORDS: usize = 512;
 
 pub trait Word: Element + PartialEq {
@@ -32,6 +33,8 @@ impl Word for f64 {
 enum Work {
     /// Inside one shared lock, with a flush after each turn.
     Flushed(Operation),
+    /// The same, but what it fetched is checked outside its time.
+    GetLarge,
     LockPut,
     Fence,
     PostStart,
@@ -67,7 +70,7 @@ const fn cell(name: &'static str, work: Work, words: usize) -> Cell {
     Cell { name, work, words }
 }
 
-pub const CELLS: [Cell; 18] = [
+pub const CELLS: [Cell; 23] = [
     cell("put", Flushed(Put), 1),
     cell("get", Flushed(Get), 1),
     cell("acc", Flushed(Accumulate), 1),
@@ -86,6 +89,11 @@ pub const CELLS: [Cell; 18] = [
     cell("create-free", CreateFree, 1),
     cell("busy", Busy, 1),
     cell("fresh-type", Flushed(FreshLayout), 64),
+    cell("get-256k", GetLarge, WORDS),
+    cell("put-4m", Flushed(PutLarge), 16 * WORDS),
+    cell("get-4m", GetLarge, 16 * WORDS),
+    cell("put-64m", Flushed(PutLarge), 256 * WORDS),
+    cell("get-64m", GetLarge, 256 * WORDS),
 ];
 
 fn initial(index: usize) -> usize {
@@ -98,7 +106,7 @@ fn payload(index: usize) -> usize {
 
 impl Cell {
     pub fn moves_reals(&self) -> bool {
-        matches!(self.work, Flushed(PutLarge | AccumulateLarge | Strided | FreshLayout))
+        matches!(self.work, Flushed(PutLarge | AccumulateLarge | Strided | FreshLayout) | GetLarge)
     }
 
     pub fn operations_per_turn(&self) -> usize {
@@ -111,7 +119,7 @@ impl Cell {
         let element = index / stride;
         match self.work {
             _ if !index.is_multiple_of(stride) || element >= self.words => initial(index),
-            Flushed(Get) | CreateFree => initial(index),
+            Flushed(Get) | GetLarge | CreateFree => initial(index),
             Flushed(Put | PutRate) | LockPut | Fence | PostStart => n + element,
             Flushed(PutLarge | Strided | FreshLayout) => payload(element),
             Flushed(Accumulate | FetchAdd | CompareSwap | AccumulateRate | AccumulateLarge)
@@ -151,7 +159,7 @@ fn sent(outcome: Result<()>) -> Result<bool> {
 
 impl<'a, T: Word> Bench<'a, T> {
     pub fn new(job: &'a Job, flavor: Flavor, cell: &'a Cell) -> Result<Self> {
-        let exposed = Exposed::open(job, flavor, WINDOW_WORDS, Vec::new())?;
+        let exposed = Exposed::open(job, flavor, cell.words.max(WORDS) + GUARD_WORDS, Vec::new())?;
         let mine = exposed.region.map_or([0, 1], |region| [region.at(0), region.at(1)]);
         let [base, next] = job.all_gather(mine)?[TARGET];
         let source = (0..cell.words).map(payload).map(T::of).collect();
@@ -228,8 +236,21 @@ impl<'a, T: Word> Bench<'a, T> {
                     self.operate(epoch, operation, n)
                 })
             }
+            GetLarge if is_origin => {
+                let fetched = &mut self.source;
+                fetched.fill(T::of(0));
+                let seconds = window.lock(LockKind::Shared, TARGET, |epoch| {
+                    epoch.flush(TARGET)?;
+                    time(n, |_| {
+                        epoch.get(fetched, TARGET, base)?;
+                        sent(epoch.flush(TARGET))
+                    })
+                })?;
+                let is_right = |(index, word): (usize, &T)| *word == T::of(initial(index));
+                Ok(seconds.filter(|_| fetched.iter().enumerate().all(is_right)))
+            }
             // The target goes on to wait in the barrier.
-            LockPut | Flushed(_) => Ok(Some(0.0)),
+            LockPut | GetLarge | Flushed(_) => Ok(Some(0.0)),
         }
     }
 
