@@ -10,11 +10,8 @@ mod support;
 mod collective;
 mod engines;
 mod epochs;
-<<<<<<< HEAD
-mod handshake;
-=======
 mod global;
->>>>>>> 3bcf8e7 (Add global pointers, segment tables, the buddy allocator, counters and distributions)
+mod handshake;
 mod hints;
 mod kernels;
 mod layouts;
