@@ -18,5 +18,6 @@ mod layouts;
 mod locks;
 mod protocol;
 mod regions;
+mod scale;
 mod transfers;
 mod windows;
