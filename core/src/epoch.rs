@@ -308,6 +308,12 @@ impl Epochs {
         self.access.load(Relaxed) >= LOCK_ALL
     }
 
+    /// Whether a lock-all epoch is open that needs a shared lock on each rank that it touches.
+    #[inline(always)]
+    pub fn locks_what_it_touches(&self) -> bool {
+        self.access.load(Relaxed) == LOCK_ALL
+    }
+
     /// Checks a call, such as a flush, that needs a passive-target epoch on `rank`.
     #[inline(always)]
     pub fn check_passive(

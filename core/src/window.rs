@@ -47,6 +47,21 @@ pub fn check_base(address: u64, size: u64) -> Result<(), Error> {
     }
 }
 
+/// What an origin can check of an access to a dynamic window without knowing its regions: that the
+/// `span` bytes which begin `low` bytes from `address` could be attached at all.
+#[inline]
+pub fn locate_address(
+    kind: Kind,
+    rank: usize,
+    address: i64,
+    low: i64,
+    span: u64,
+) -> Result<u64, Error> {
+    let lowest = address.wrapping_add(low) as u64;
+    check_base(lowest, span).map_err(|_| Error::NotAttached { kind, address: lowest, rank })?;
+    Ok(address as u64)
+}
+
 /// The size and displacement unit of one rank's part of a window. Both are below 2^63.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
-use farside_launch::Pmi;
-use farside_shm::{Group, lock};
+use farside_launch::Membership;
+use farside_shm::lock;
 
-use crate::raw::{Communicator, Member, agree, settings};
+use crate::raw::{Communicator, Team};
 use crate::{Builder, Error, ErrorClass, Result, Window};
 
 /// This process's place among the ranks of a program.
@@ -16,10 +16,10 @@ use crate::{Builder, Error, ErrorClass, Result, Window};
 /// Creating and freeing windows, [`barrier`](Self::barrier) and [`all_gather`](Self::all_gather)
 /// are *collective*: every rank must make the same calls in the same order.
 pub struct Job {
-    group: Group,
+    team: Team,
     /// How many collective calls have been made. Its lock keeps threads to one at a time.
     calls: Mutex<u32>,
-    launcher: Mutex<Option<Pmi>>,
+    launcher: Mutex<Option<Membership>>,
 }
 
 /// A collective call, so that ranks can tell when they are not making the same one.
@@ -55,20 +55,20 @@ impl Call {
 }
 
 /// The launcher's all-gather, or without a launcher that of a job of one.
-struct Bootstrap(RefCell<Option<Pmi>>);
+struct Bootstrap(RefCell<Option<Membership>>);
 
 impl Communicator for Bootstrap {
     fn rank(&self) -> usize {
-        self.0.borrow().as_ref().map_or(0, Pmi::rank)
+        self.0.borrow().as_ref().map_or(0, Membership::rank)
     }
 
     fn size(&self) -> usize {
-        self.0.borrow().as_ref().map_or(1, Pmi::size)
+        self.0.borrow().as_ref().map_or(1, Membership::size)
     }
 
     fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         match &mut *self.0.borrow_mut() {
-            Some(pmi) => pmi.all_gather(mine, all).map_err(launch_error)?,
+            Some(launcher) => launcher.all_gather(mine, all).map_err(launch_error)?,
             None => all.copy_from_slice(mine),
         }
         Ok(())
@@ -80,18 +80,18 @@ fn launch_error(error: farside_launch::Error) -> Error {
 }
 
 impl Job {
-    /// Joins the ranks that `farside run` or MPICH's `mpiexec` started. A program that was started
-    /// directly is a job of one.
+    /// Joins the ranks that `farside run`, `mpiexec`, `mpirun` or `srun` started. A program that was
+    /// started directly is a job of one.
     pub fn join() -> Result<Self> {
-        Self::form(Pmi::connect().map_err(launch_error)?)
+        Self::form(Membership::connect().map_err(launch_error)?)
     }
 
     /// Like [`join`](Self::join), except that a program that was started directly starts `ranks`
     /// copies of itself, with the same arguments. It then waits for them and exits with their
     /// status, so the call returns only in the copies. Make it the first thing in `main`.
     pub fn launch(ranks: usize) -> Result<Self> {
-        if let Some(pmi) = Pmi::connect().map_err(launch_error)? {
-            return Self::form(Some(pmi));
+        if let Some(launcher) = Membership::connect().map_err(launch_error)? {
+            return Self::form(Some(launcher));
         }
         let program =
             std::env::current_exe().map_err(|cause| Error::system("find this program", cause))?;
@@ -107,44 +107,53 @@ impl Job {
         std::process::exit(outcome.code().into())
     }
 
-    fn form(launcher: Option<Pmi>) -> Result<Self> {
+    /// Makes a job of the `ranks` of an MPI communicator, or of anything else that has an
+    /// all-gather. They are not needed afterwards.
+    pub fn over(ranks: &dyn Communicator) -> Result<Self> {
+        Ok(Self { team: Team::new(ranks)?, calls: Mutex::new(0), launcher: Mutex::new(None) })
+    }
+
+    fn form(launcher: Option<Membership>) -> Result<Self> {
         let ranks = Bootstrap(RefCell::new(launcher));
-        let introduced = settings().and_then(|_| Member::introduce(&ranks));
-        let members =
-            agree(&ranks, introduced.as_ref().map(|&(member, _)| member).map_err(Error::clone))?;
-        let group = Member::join(members.into_iter(), ranks.rank());
-        agree(&ranks, group.as_ref().map(|_| 0u8).map_err(Error::clone))?;
-        let mut group = group?;
-        group.keep(introduced?.1);
-        Ok(Self { group, calls: Mutex::new(0), launcher: Mutex::new(ranks.0.into_inner()) })
+        let job = Self::over(&ranks)?;
+        *lock(&job.launcher) = ranks.0.into_inner();
+        Ok(job)
     }
 
     /// This process's rank, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.group.rank()
+        self.team.rank()
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.group.peers().len()
+        self.team.size()
     }
 
     /// Waits until every rank is making `call`, and then runs `body` with the call's number.
     pub(crate) fn collective<R>(
         &self,
         call: Call,
-        body: impl FnOnce(&Group, u32) -> Result<R>,
+        body: impl FnOnce(&Team, u32) -> Result<R>,
     ) -> Result<R> {
         let mut calls = lock(&self.calls);
         *calls = calls.wrapping_add(1);
-        let (mine, all) = (call.code(), gather(&self.group, call.code())?);
-        let Some(other) = all.iter().position(|&theirs| theirs != mine) else {
-            return body(&self.group, *calls);
+        // The least and the greatest call, each with the first rank that makes it.
+        let (mine, rank) = (call.code(), self.rank() as u64);
+        let extremes = [rank, !rank].map(|rank| [mine[0], mine[1], rank]);
+        let meet = |[low, high]: [[u64; 3]; 2], other: [[u64; 3]; 2]| {
+            [low.min(other[0]), high.max(other[1])]
+        };
+        let [low, high] = self.team.all_reduce(Ok(extremes), meet)?;
+        let Some((theirs, other)) =
+            [(low, low[2]), (high, !high[2])].into_iter().find(|(call, _)| call[..2] != mine)
+        else {
+            return body(&self.team, *calls);
         };
         let [here, there] =
-            [mine, all[other]].map(|[name, _]| Call::NAMES[name as usize % Call::NAMES.len()]);
+            [mine[0], theirs[0]].map(|name| Call::NAMES[name as usize % Call::NAMES.len()]);
         let differing = if here == there { " with other arguments" } else { "" };
         let message =
             format!("rank {} is at {here}, but rank {other} is at {there}{differing}", self.rank());
@@ -165,7 +174,7 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        self.collective(Call::AllGather(size_of::<T>()), |group, _| gather(group, value))
+        self.collective(Call::AllGather(size_of::<T>()), |team, _| gather(team, value))
     }
 
     /// Begins a window that has hints. A value that cannot be read fails its creation.
@@ -183,14 +192,14 @@ impl Job {
         Builder { job: self, hints: hints.into_iter().collect() }
     }
 
-    /// A window of `len` zeroed elements on this rank. This is the fastest flavor: other ranks
-    /// reach it with loads and stores.
+    /// A window of `len` zeroed elements on this rank. This is the fastest flavor: the ranks of a
+    /// node reach it with loads and stores.
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Window<'_, T>> {
         self.with_hints([]).allocate(len)
     }
 
     /// Like [`allocate`](Self::allocate), but the parts lie back to back and every rank can
-    /// [view](crate::Epoch::view) every part.
+    /// [view](crate::Epoch::view) every part. The ranks must be on one machine.
     pub fn allocate_shared<T: Pod>(&self, len: usize) -> Result<Window<'_, T>> {
         self.with_hints([]).allocate_shared(len)
     }
@@ -223,10 +232,10 @@ impl Job {
     }
 }
 
-fn gather<T: Pod>(group: &Group, value: T) -> Result<Vec<T>> {
-    let mut all = vec![Zeroable::zeroed(); group.peers().len()];
+fn gather<T: Pod>(team: &Team, value: T) -> Result<Vec<T>> {
+    let mut all = vec![Zeroable::zeroed(); team.size()];
     if size_of::<T>() != 0 {
-        group.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut all))?;
+        team.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut all))?;
     }
     Ok(all)
 }
@@ -239,6 +248,7 @@ impl std::fmt::Debug for Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        self.team.leave(std::iter::empty());
         crate::stats::report(self.rank());
         if let Some(launcher) =
             self.launcher.get_mut().unwrap_or_else(PoisonError::into_inner).take()

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use farside_shm::{Exposure, Peer, capacity};
+use farside_tcp::Addresses;
 
 use crate::Result;
 use crate::settings::{Settings, settings};
@@ -14,6 +15,7 @@ pub struct Report {
     shared_memory: Result<()>,
     cross_memory: Result<()>,
     /// Yama's `ptrace_scope`, from 2 up of which no process may use the calls on another.
+    addresses: Result<Addresses>,
     ptrace_scope: Option<u8>,
     memory: Option<u64>,
 }
@@ -26,6 +28,7 @@ impl Report {
             settings: settings(),
             shared_memory: Peer::this().map(drop),
             cross_memory: Peer::this().and_then(|this| this.cross_memory().clone()),
+            addresses: settings().and_then(|settings| Addresses::find(settings.interface)),
             ptrace_scope: scope.ok().and_then(|scope| scope.trim().parse().ok()),
             memory: capacity::available(),
         }
@@ -51,11 +54,10 @@ impl fmt::Display for Report {
             format!("refused, so a progress thread serves busy targets: {why}")
         });
         row(f, "cross-memory calls", &calls)?;
-        row(
-            f,
-            "other machines",
-            &"none in this build; an MPI window that spans them goes to the host MPI",
-        )?;
+        match &self.addresses {
+            Ok(addresses) => row(f, "tcp", &format_args!("available, at {addresses}"))?,
+            Err(error) => row(f, "tcp", &format_args!("on loopback only: {error}"))?,
+        }
 
         writeln!(f, "\nLimits")?;
         let memory =
@@ -66,9 +68,12 @@ impl fmt::Display for Report {
 
         writeln!(f, "\nSettings")?;
         match &self.settings {
-            Ok(Settings { route, stats }) => {
+            Ok(Settings { route, stats, interface, node, timeout }) => {
                 row(f, "FARSIDE_ROUTE", &format!("{route:?}").to_lowercase())?;
-                row(f, "FARSIDE_STATS", &format!("{stats:?}").to_lowercase())
+                row(f, "FARSIDE_STATS", &format!("{stats:?}").to_lowercase())?;
+                row(f, "FARSIDE_INTERFACE", if interface.is_empty() { &"any" } else { interface })?;
+                row(f, "FARSIDE_NODE", if node.is_empty() { &"none" } else { node })?;
+                row(f, "FARSIDE_TIMEOUT", &format_args!("{} s", timeout.as_secs()))
             }
             Err(error) => writeln!(f, "  {error}"),
         }

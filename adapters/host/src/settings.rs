@@ -1,6 +1,7 @@
 //! The `FARSIDE_*` environment variables.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use crate::{Error, ErrorClass, Result};
 
@@ -11,6 +12,14 @@ pub enum Route {
     Auto,
     /// Shared memory.
     Shm,
+    /// TCP, also within a node.
+    Tcp,
+}
+
+impl Route {
+    /// Every route with its name, in the order of the variants.
+    pub(crate) const ALL: &[(&str, Self)] =
+        &[("auto", Self::Auto), ("shm", Self::Shm), ("tcp", Self::Tcp)];
 }
 
 /// What `FARSIDE_STATS` asks to have printed at exit.
@@ -32,13 +41,39 @@ pub struct Settings {
     pub route: Route,
     /// `FARSIDE_STATS`
     pub stats: Stats,
+    /// `FARSIDE_INTERFACE`
+    pub interface: &'static str,
+    /// `FARSIDE_NODE`, in lower case
+    pub node: &'static str,
+    /// `FARSIDE_TIMEOUT`
+    pub timeout: Duration,
+}
+
+/// The value of variable `name`, without the spaces around it.
+fn typed(name: &str) -> String {
+    std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().into()
+}
+
+fn timeout() -> Result<Duration> {
+    // Under the lower limit, two of the kernel's probes would not fit.
+    const SECONDS: std::ops::RangeInclusive<u64> = 4..=10_000;
+    let typed = typed("FARSIDE_TIMEOUT");
+    let seconds =
+        if typed.is_empty() { Ok(30) } else { typed.trim_end_matches(['s', 'S', ' ']).parse() };
+    seconds.ok().filter(|seconds| SECONDS.contains(seconds)).map(Duration::from_secs).ok_or_else(
+        || {
+            let (least, most) = SECONDS.into_inner();
+            let message = format!(
+                "FARSIDE_TIMEOUT is {typed:?}, but must be from {least} to {most} whole seconds"
+            );
+            Error::new(ErrorClass::Arg, message)
+        },
+    )
 }
 
 /// The choice that variable `name` makes; the first if it is unset or empty.
 fn choose<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T> {
-    let typed = std::env::var_os(name).unwrap_or_default();
-    let typed = typed.to_string_lossy();
-    let typed = typed.trim();
+    let typed = typed(name);
     let chosen =
         choices.iter().find(|(word, _)| typed.is_empty() || typed.eq_ignore_ascii_case(word));
     chosen.map(|&(_, choice)| choice).ok_or_else(|| {
@@ -54,13 +89,15 @@ fn choose<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T> {
 /// The settings, read from the environment at the first call.
 pub fn settings() -> Result<&'static Settings> {
     static SETTINGS: LazyLock<Result<Settings>> = LazyLock::new(|| {
-        let route = choose("FARSIDE_ROUTE", &[("auto", Route::Auto), ("shm", Route::Shm)])?;
+        let route = choose("FARSIDE_ROUTE", Route::ALL)?;
         let stats = [("0", Stats::Off), ("1", Stats::Counters), ("time", Stats::Timers)];
         let stats = choose("FARSIDE_STATS", &stats)?;
         if stats != Stats::Off {
             crate::stats::enable(stats == Stats::Timers);
         }
-        Ok(Settings { route, stats })
+        let (interface, node) =
+            (typed("FARSIDE_INTERFACE").leak(), typed("FARSIDE_NODE").to_lowercase().leak());
+        Ok(Settings { route, stats, interface, node, timeout: timeout()? })
     });
     SETTINGS.as_ref().map_err(Error::clone)
 }

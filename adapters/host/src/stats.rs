@@ -16,6 +16,7 @@ use std::io::Write as _;
 use std::sync::LazyLock;
 
 use farside_core::observe::Event;
+use farside_link::stats as link;
 use farside_shm::stats::{self as shm, Counter};
 
 pub use farside_shm::stats::enable;
@@ -83,6 +84,11 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             &shm::CROSS_MEMORY,
             "operations issued as cross-memory calls",
         ),
+        ("tcp_operations", Counter, &farside_tcp::OPERATIONS, "operations issued over TCP"),
+        ("connections", Counter, &link::CONNECTIONS, "connections made to targets"),
+        ("messages_sent", Counter, &link::MESSAGES_SENT, "writes of requests or replies to a link"),
+        ("round_trips", Counter, &link::ROUND_TRIPS, "flushes sent on a link"),
+        ("resends", Counter, &link::RESENDS, "batches sent again because their lock had to wait"),
         (
             "takeovers",
             Counter,
@@ -132,7 +138,7 @@ pub fn count_host_window() {
 fn advice() -> impl Iterator<Item = String> {
     let count = |event: Event| shm::EVENTS[event as usize][0].read();
     let unmapped = shm::RING.read() + shm::CROSS_MEMORY.read();
-    let all = unmapped + shm::DIRECT.read();
+    let all = unmapped + shm::DIRECT.read() + farside_tcp::OPERATIONS.read();
     let findings = [
         (
             unmapped,

@@ -21,6 +21,7 @@ mod attribute;
 mod datatype;
 mod errhandler;
 mod error;
+mod fabric;
 mod fortran;
 mod gpu;
 mod handle;

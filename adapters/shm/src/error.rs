@@ -3,6 +3,7 @@
 use std::fmt;
 
 use farside_core::ErrorClass;
+use farside_core::collective::Failure;
 use farside_core::hints::HintError;
 
 /// The result of a call.
@@ -44,6 +45,14 @@ impl From<farside_core::Error> for Error {
     #[inline(never)]
     fn from(error: farside_core::Error) -> Self {
         Self::new(error.class(), error)
+    }
+}
+
+impl From<Failure> for Error {
+    #[cold]
+    #[inline(never)]
+    fn from(failure: Failure) -> Self {
+        Self::new(ErrorClass::ProcFailed, failure)
     }
 }
 

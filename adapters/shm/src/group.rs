@@ -1,9 +1,11 @@
-//! The ranks of one window or job, and the shared words on which they synchronize: a barrier, a
+//! The ranks of one window or job on one node, and the shared words on which they synchronize: a barrier, a
 //! small all-gather, the signals of post and complete, and word of a failure.
 //!
 //! Every change that ends a wait is a SeqCst read-modify-write, and every wait polls with SeqCst
 //! loads. That publishes the accesses made before it, and is the waker's half of the bell's
 //! handshake.
+//!
+//! A rank's *seat* is its place in the group. On one node the two numbers are the same.
 
 use std::ptr::NonNull;
 
@@ -12,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use farside_core::ErrorClass;
+use farside_core::collective::{Failure, Fate};
 
 use crate::pool::{Block, Place};
 use crate::wait::{self, Manner, Watch};
@@ -32,11 +35,11 @@ struct Gate {
 struct Header {
     /// Arrivals so far at each kind of barrier.
     barriers: [Line<Gate>; 2],
-    /// Ranks that have begun to leave.
+    /// Arrivals of ranks that have left.
     leaving: Line<Gate>,
     /// Ranks that still use the block.
     users: Line<AtomicU32>,
-    /// The first failure: twice the rank's number, plus 1 if it died or 2 if it gave up.
+    /// The first [`Failure`], encoded.
     failure: Line<AtomicU64>,
 }
 
@@ -105,9 +108,14 @@ pub struct Group {
     /// The header's address, from which the seats are reached.
     base: NonNull<u8>,
     peers: Box<[&'static Peer]>,
-    rank: usize,
+    /// Each seat's rank, in ascending order.
+    ranks: Box<[usize]>,
+    seat: usize,
+    spans_nodes: bool,
     /// For each barrier, the count at which it last opened for this rank.
     passed: [AtomicU64; 2],
+    /// How often this rank has passed the gate for leaving.
+    disbanded: AtomicU64,
     /// How many signals of each kind have been taken from each rank.
     taken: Box<[[AtomicU8; 2]]>,
     watch: Watch,
@@ -127,20 +135,29 @@ const fn seat_size(ranks: usize) -> usize {
 }
 
 impl Group {
-    /// Joins as `rank` the group of `peers`, whose first has its [`GroupBlock`] at `place`.
-    pub fn join(peers: Box<[&'static Peer]>, rank: usize, place: Place) -> Result<Self> {
+    /// Takes `seat` among `members`, each with its rank, whose first has the [`GroupBlock`] at
+    /// `place`. The window or job has `size` ranks in all.
+    pub fn join(
+        members: Vec<(usize, &'static Peer)>,
+        seat: usize,
+        size: usize,
+        place: Place,
+    ) -> Result<Self> {
+        let (ranks, peers): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let base = peers[0].pointer(place)?;
         // SAFETY: pools stay mapped, and a header is all atomics.
         let header: &Header = unsafe { base.cast().as_ref() };
         header.users.0.fetch_add(1, SeqCst);
-        let taken = peers.iter().map(|_| Default::default()).collect();
         Ok(Self {
             header,
             base,
-            peers,
-            rank,
+            taken: peers.iter().map(|_| Default::default()).collect(),
+            spans_nodes: peers.len() != size,
+            peers: peers.into(),
+            ranks: ranks.into(),
+            seat,
             passed: Default::default(),
-            taken,
+            disbanded: AtomicU64::new(0),
             watch: Watch::new(),
             block: None,
         })
@@ -151,13 +168,31 @@ impl Group {
         self.block = block;
     }
 
-    /// This process's rank.
+    /// This process's seat.
     #[inline]
-    pub fn rank(&self) -> usize {
-        self.rank
+    pub fn own_seat(&self) -> usize {
+        self.seat
     }
 
-    /// The processes, by rank.
+    /// The seat of `rank`, if it is on this node.
+    #[inline]
+    pub fn seat_of(&self, rank: usize) -> Option<usize> {
+        self.ranks.binary_search(&rank).ok()
+    }
+
+    /// The ranks, by seat.
+    #[inline]
+    pub fn ranks(&self) -> &[usize] {
+        &self.ranks
+    }
+
+    /// Whether the window or job has ranks on other nodes too.
+    #[inline(always)]
+    pub fn spans_nodes(&self) -> bool {
+        self.spans_nodes
+    }
+
+    /// The processes, by seat.
     #[inline]
     pub fn peers(&self) -> &[&'static Peer] {
         &self.peers
@@ -210,31 +245,47 @@ impl Group {
         let mut suspect = None;
         let outcome = wait::until(Manner::Blocking(sleepers), done, || {
             self.check()?;
-            suspect = self.missing(&needs);
-            suspect.map_or(Ok(()), |(rank, died)| Err(failure(rank, died)))
+            suspect = self.missing(&needs).map(|(_, failure)| failure);
+            suspect.map_or(Ok(()), |failure| Err(failure.into()))
         });
-        if let (Err(_), Some((rank, died))) = (&outcome, suspect) {
-            self.fail(rank, died);
+        if let (Err(_), Some(failure)) = (&outcome, suspect) {
+            self.fail(failure);
         }
         outcome
     }
 
-    /// A rank that has died, or else one that `needs` names and that has left.
-    fn missing(&self, needs: impl Fn(usize) -> bool) -> Option<(usize, bool)> {
-        let ranks = || 0..self.peers.len();
-        let dead = ranks().find(|&rank| !self.peers[rank].is_alive());
-        let gone = || ranks().find(|&rank| needs(rank) && self.seat(rank).left.load(SeqCst));
-        dead.map(|rank| (rank, true)).or_else(|| Some((gone()?, false)))
+    fn failure_at(&self, seat: usize, fate: Fate) -> Failure {
+        Failure { rank: self.ranks[seat], fate }
     }
 
-    fn fail(&self, rank: usize, died: bool) {
-        let code = 2 * rank as u64 + if died { 1 } else { 2 };
-        let _ = self.header.failure.0.compare_exchange(0, code, SeqCst, SeqCst);
+    /// The seat of a rank that has died, or else of one that `needs` names and that has left.
+    fn missing(&self, needs: impl Fn(usize) -> bool) -> Option<(usize, Failure)> {
+        let seats = || 0..self.peers.len();
+        let dead = seats().find(|&seat| !self.peers[seat].is_alive());
+        let gone = || seats().find(|&seat| needs(seat) && self.has_left(seat));
+        let (seat, fate) =
+            dead.map(|seat| (seat, Fate::Died)).or_else(|| Some((gone()?, Fate::Left)))?;
+        Some((seat, self.failure_at(seat, fate)))
+    }
+
+    /// Fails the group if a rank has died that had not left.
+    pub fn look_for_dead(&self) {
+        let dead = |&seat: &usize| {
+            seat != self.seat && !self.peers[seat].is_alive() && !self.has_left(seat)
+        };
+        if let Some(seat) = (0..self.peers.len()).find(dead) {
+            self.fail(self.failure_at(seat, Fate::Died));
+        }
+    }
+
+    /// Fails the group, unless it has failed already.
+    pub fn fail(&self, failure: Failure) {
+        let _ = self.header.failure.0.compare_exchange(0, failure.encode(), SeqCst, SeqCst);
     }
 
     /// Fails the group because this rank cannot go on with it.
     pub fn give_up(&self) {
-        self.fail(self.rank, false);
+        self.fail(self.failure_at(self.seat, Fate::Left));
     }
 
     /// Fails the group if `error` came from a rank's death, and then names that rank instead.
@@ -245,8 +296,8 @@ impl Group {
         }
         // A process loses its memory a moment before it counts as dead.
         for _ in 0..100 {
-            if let Some(rank) = self.peers.iter().position(|peer| !peer.is_alive()) {
-                self.fail(rank, true);
+            if let Some(seat) = self.peers.iter().position(|peer| !peer.is_alive()) {
+                self.fail(self.failure_at(seat, Fate::Died));
             }
             if let Err(named) = self.check() {
                 return named;
@@ -256,14 +307,22 @@ impl Group {
         error
     }
 
-    /// Refuses if any rank has seen the group fail.
+    /// Why the group has failed, if any rank has seen it fail.
+    #[inline(always)]
+    pub fn failure(&self) -> Option<Failure> {
+        // Relaxed: the word publishes nothing but itself.
+        Failure::decode(self.header.failure.0.load(Relaxed))
+    }
+
+    /// Refuses if the group has failed.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        // Relaxed: the word publishes nothing but itself.
-        match self.header.failure.0.load(Relaxed) {
-            0 => Ok(()),
-            code => Err(failure((code as usize - 1) / 2, code % 2 == 1)),
+        #[cold]
+        #[inline(never)]
+        fn refuse(group: &Group) -> Result<()> {
+            group.failure().map_or(Ok(()), |failure| Err(failure.into()))
         }
+        if self.header.failure.0.load(Relaxed) == 0 { Ok(()) } else { refuse(self) }
     }
 
     /// Waits for every rank. One thread of each process calls it at a time.
@@ -292,7 +351,7 @@ impl Group {
                 / self.peers.len() as u64
                 % 2) as usize;
             let mailbox = |rank| &self.seat(rank).mailboxes[turn][..chunk.len()];
-            mailbox(self.rank)
+            mailbox(self.seat)
                 .iter()
                 .zip(chunk)
                 .for_each(|(slot, &byte)| slot.store(byte, Relaxed));
@@ -305,50 +364,41 @@ impl Group {
         Ok(())
     }
 
-    /// Signals rank `to`.
+    /// Signals the rank in seat `to`.
     pub fn signal(&self, signal: Signal, to: usize) {
-        self.signals(signal, self.rank, to).fetch_add(1, SeqCst);
+        self.signals(signal, self.seat, to).fetch_add(1, SeqCst);
         if self.seat(to).sleepers.load(SeqCst) != 0 {
             self.peers[to].page.bell.0.ring();
         }
     }
 
-    /// Whether rank `from` has sent a signal that has not been taken.
+    /// Whether the rank in seat `from` has sent a signal that has not been taken.
     #[inline]
-    fn is_signalled(&self, signal: Signal, from: usize) -> bool {
+    pub fn is_signalled(&self, signal: Signal, from: usize) -> bool {
         let taken = self.taken[from][signal as usize].load(Relaxed);
-        self.signals(signal, from, self.rank).load(SeqCst) != taken
+        self.signals(signal, from, self.seat).load(SeqCst) != taken
     }
 
-    /// Whether each of `ranks` has sent a signal that has not been taken. A caller that polls with
-    /// this makes progress and learns of failures, as one that waits does.
-    pub fn poll(&self, signal: Signal, ranks: &[usize]) -> Result<bool> {
-        let silent = |rank| !self.is_signalled(signal, rank);
-        if !ranks.iter().copied().any(silent) {
-            return Ok(true);
-        }
-        // A rank may have signalled just before it left.
-        self.poll_for(|rank| ranks.contains(&rank) && silent(rank)).map(|()| false)
-    }
-
-    /// Makes progress for a caller that polls in a loop, and now and then checks that every rank
-    /// lives and that none which it still `needs` has left.
+    /// Makes progress for a caller that polls in a loop. Now and then it checks that every rank
+    /// lives and that none has left whose seat it still `needs`; it returns whether it did.
     #[inline]
-    pub fn poll_for(&self, needs: impl Fn(usize) -> bool) -> Result<()> {
+    pub fn poll_for(&self, needs: impl Fn(usize) -> bool) -> Result<bool> {
         ring::poll();
-        if self.watch.is_due()
-            && let Some((rank, died)) = self.missing(&needs)
-            && (died || needs(rank))
+        let due = self.watch.is_due();
+        // A rank may have signalled just before it left, so `needs` is asked again.
+        if due
+            && let Some((seat, failure)) = self.missing(&needs)
+            && (failure.fate == Fate::Died || needs(seat))
         {
-            self.fail(rank, died);
+            self.fail(failure);
         }
-        self.check()
+        self.check().map(|()| due)
     }
 
-    /// Waits for a signal from rank `from`, and takes it.
+    /// Waits for a signal from the rank in seat `from`, and takes it.
     pub fn take(&self, signal: Signal, from: usize) -> Result<()> {
-        let sleepers = &self.seat(self.rank).sleepers;
-        self.wait(sleepers, || self.is_signalled(signal, from), |rank| rank == from)?;
+        let sleepers = &self.seat(self.seat).sleepers;
+        self.wait(sleepers, || self.is_signalled(signal, from), |seat| seat == from)?;
         let taken = &self.taken[from][signal as usize];
         taken.store(taken.load(Relaxed).wrapping_add(1), Relaxed);
         Ok(())
@@ -356,21 +406,20 @@ impl Group {
 
     /// Says that this rank will synchronize no more, so that ranks which wait for it fail.
     pub fn leave(&self) {
-        self.seat(self.rank).left.store(true, SeqCst);
+        self.seat(self.seat).left.store(true, SeqCst);
     }
 
-    /// Leaves, and waits until every rank has.
+    /// Whether the rank in `seat` has said so.
+    pub fn has_left(&self, seat: usize) -> bool {
+        self.seat(seat).left.load(SeqCst)
+    }
+
+    /// Waits for every rank, like a [`barrier`](Self::barrier) for those that have left.
     pub fn disband(&self) -> Result<()> {
         self.check()?;
-        self.leave();
-        self.pass(&self.header.leaving.0, self.peers.len() as u64, |_| false)
+        let goal = self.disbanded.fetch_add(1, Relaxed) + 1;
+        self.pass(&self.header.leaving.0, goal * self.peers.len() as u64, |_| false)
     }
-}
-
-#[cold]
-fn failure(rank: usize, died: bool) -> Error {
-    let what = if died { "has died" } else { "has left while others still needed it" };
-    Error::new(ErrorClass::ProcFailed, format_args!("rank {rank} {what}"))
 }
 
 impl Drop for Group {

@@ -13,6 +13,7 @@
 //! A [`Group`] holds the words that ranks synchronize on. Nothing has a name in any file system,
 //! so nothing outlives the job.
 
+mod alarm;
 mod atomicity;
 pub mod capacity;
 mod cross_memory;
@@ -21,6 +22,8 @@ mod exposure;
 mod group;
 mod latch;
 mod locks;
+pub mod network;
+mod own;
 mod part;
 mod peer;
 pub mod pool;
@@ -29,13 +32,15 @@ pub mod stats;
 pub mod wait;
 mod wide;
 
+pub use alarm::Alarm;
 pub use error::{Error, Result};
 pub use exposure::Exposure;
 pub use group::{Barrier, Group, GroupBlock, Signal};
 pub use locks::PartLock;
+pub use own::{OwnPart, OwnParts};
 pub use part::{Address, Part};
 pub use peer::{Identity, Peer};
-pub use ring::{progress, start_progress_thread};
+pub use ring::{progress, spawn_helper, start_progress_thread};
 pub use wide::KERNELS;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -77,6 +77,11 @@ impl Part {
         })
     }
 
+    /// A stand-in for a part on another node, which has no bytes here.
+    pub fn absent(&self) -> Self {
+        Self { mapped: std::ptr::null_mut(), ringed: false, ..*self }
+    }
+
     /// The first byte, or null if the part is not mapped here.
     #[inline(always)]
     pub fn mapped(&self) -> *mut u8 {

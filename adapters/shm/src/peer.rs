@@ -1,7 +1,7 @@
 //! The processes of this machine that share windows: finding them, mapping their pools, and
 //! telling whether they live.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::os::fd::AsRawFd;
@@ -15,13 +15,14 @@ use farside_core::ErrorClass;
 use rustix::process::{PTracer, Pid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::alarm;
 use crate::atomicity::Stripes;
 use crate::pool::{self, Block, File, Place};
 use crate::wait::{self, Bell};
 use crate::{Error, Line, Result, cross_memory, exposure, lock, ring};
 
 /// Changes whenever anything that processes share is laid out differently.
-const VERSION: u32 = 1 << 16 | farside_core::wire::VERSION;
+const VERSION: u32 = 2 << 16 | farside_core::wire::VERSION;
 
 /// What another process needs in order to find this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -32,12 +33,70 @@ pub struct Identity {
     fd: u64,
     /// Equal in processes that see the same `/proc`.
     machine: u64,
+    /// Equal in processes that have the same network interfaces.
+    host: u64,
     /// Random, and so the process's name among its peers.
     pub(crate) token: u64,
     inode: u64,
     page: Place,
     /// Where the process itself maps its page.
     page_address: u64,
+}
+
+impl Identity {
+    /// The process's name among its peers.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// Equal in processes that can share memory, if they run as one user.
+    pub fn machine(&self) -> u64 {
+        self.machine
+    }
+
+    /// Equal in processes that have the same network interfaces.
+    pub fn host(&self) -> u64 {
+        self.host
+    }
+
+    /// Refuses a process whose farside has another version.
+    pub fn check_version(&self) -> Result<()> {
+        if self.version == VERSION {
+            return Ok(());
+        }
+        let message = format!("its protocol version is {:#x}, not {VERSION:#x}", self.version);
+        Err(Error::new(ErrorClass::Unreachable, message))
+    }
+
+    /// Takes into account that the process may compete with this one for cores.
+    pub fn note(&self) {
+        static KNOWN: LazyLock<Mutex<(BTreeSet<u64>, CpuSet)>> = LazyLock::new(|| {
+            Mutex::new((BTreeSet::new(), sched_getaffinity(None).unwrap_or_default()))
+        });
+        let Ok(this) = Peer::this() else { return };
+        if self.machine != this.identity.machine || *self == this.identity {
+            return;
+        }
+        let (processes, cores) = &mut *lock(&KNOWN);
+        if processes.insert(self.token)
+            && let Ok(theirs) = sched_getaffinity(Pid::from_raw(self.pid as i32))
+        {
+            let theirs = (0..CpuSet::MAX_CPU).filter(|&core| theirs.is_set(core));
+            theirs.for_each(|core| cores.set(core));
+            wait::set_crowded(processes.len() + 1 > cores.count() as usize);
+        }
+    }
+
+    /// Opens the process's descriptor `fd`, which must lead to `inode`.
+    pub(crate) fn open(&self, fd: u64, inode: u64) -> Result<fs::File, String> {
+        let path = format!("/proc/{}/fd/{fd}", self.pid);
+        let refused = |cause| format!("cannot open {path}: {cause}");
+        // Look before opening: if the process has gone, the path may name anything.
+        if fs::metadata(&path).map_err(refused)?.ino() != inode {
+            return Err(format!("{path} is not farside's"));
+        }
+        fs::File::options().read(true).write(true).open(&path).map_err(refused)
+    }
 }
 
 /// The words that a process shares with all its peers, whatever the window.
@@ -49,6 +108,7 @@ pub(crate) struct Page {
     pub(crate) progress_bell: Line<Bell>,
     /// How often its host MPI has called the progress hook. It only tunes waits, so it is relaxed.
     pub(crate) host_polls: Line<AtomicU32>,
+    pub(crate) alarm: alarm::Notice,
     pub(crate) stripes: Stripes,
     pub(crate) inbox: ring::Inbox,
     pub(crate) windows: [exposure::Entry; exposure::Exposure::LIMIT],
@@ -62,6 +122,7 @@ pub struct Peer {
     started: u64,
     cross_memory: OnceLock<Result<()>>,
     pub(crate) lane: OnceLock<&'static ring::Outbound>,
+    pub(crate) alarm: OnceLock<fs::File>,
 }
 
 static THIS: LazyLock<Result<Peer>> =
@@ -85,7 +146,10 @@ impl Peer {
         let proc = |cause| Error::system("read /proc", cause);
         let mut machine = DefaultHasher::new();
         fs::read("/proc/sys/kernel/random/boot_id").map_err(proc)?.hash(&mut machine);
+        let mut host = machine.clone();
         fs::read_link("/proc/self/ns/pid").map_err(proc)?.hash(&mut machine);
+        // A kernel without network namespaces has no such link.
+        fs::read_link("/proc/self/ns/net").ok().hash(&mut host);
 
         let file = pool::file()?;
         let (pointer, page) = Block::new(size_of::<Page>() as u64, 64)?.leak();
@@ -94,6 +158,7 @@ impl Peer {
             pid: std::process::id(),
             fd: file.fd().as_raw_fd() as u64,
             machine: machine.finish(),
+            host: host.finish(),
             token: RandomState::new().hash_one(()),
             inode: rustix::fs::fstat(file.fd()).map_err(|cause| proc(cause.into()))?.st_ino,
             page,
@@ -118,6 +183,7 @@ impl Peer {
             started: status(identity.pid).unwrap_or_default().started,
             cross_memory,
             lane,
+            alarm: OnceLock::new(),
         })
     }
 
@@ -143,26 +209,15 @@ impl Peer {
                 format_args!("no route leads to rank {rank}: {why}"),
             )
         };
-        if identity.version != VERSION {
-            let theirs = identity.version;
-            return Err(unreachable(&format_args!(
-                "its protocol version is {theirs:#x}, not {VERSION:#x}"
-            )));
-        }
+        identity.check_version().map_err(|why| unreachable(&why))?;
         if identity.machine != this.identity.machine {
             return Err(unreachable(&"it is on another machine or in another PID namespace"));
         }
-        let path = format!("/proc/{}/fd/{}", identity.pid, identity.fd);
-        let refused = |cause| unreachable(&format_args!("cannot open {path}: {cause}"));
-        // Look before opening: if the process has gone, the path may name anything.
-        if fs::metadata(&path).map_err(refused)?.ino() != identity.inode {
-            return Err(unreachable(&format_args!("{path} is not its shared memory")));
-        }
-        let fd = fs::File::options().read(true).write(true).open(&path).map_err(refused)?;
+        let fd = identity.open(identity.fd, identity.inode).map_err(|why| unreachable(&why))?;
         let peer =
             Box::leak(Box::new(Self::new(identity, Box::leak(Box::new(File::new(fd.into()))))?));
         peers.insert(identity.token, peer);
-        note_cores(identity.pid, peers.len() + 1);
+
         Ok(peer)
     }
 
@@ -245,15 +300,4 @@ pub(crate) fn status(pid: u32) -> Option<Status> {
     // A zombie with other threads is a process whose main thread has left.
     let dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
     (!dead).then_some(Status { started, running: state == "R" })
-}
-
-/// Tells the waits once there are more `processes` than cores for them all.
-fn note_cores(new: u32, processes: usize) {
-    static CORES: LazyLock<Mutex<CpuSet>> =
-        LazyLock::new(|| Mutex::new(sched_getaffinity(None).unwrap_or_default()));
-    let mut cores = lock(&CORES);
-    if let Ok(theirs) = sched_getaffinity(Pid::from_raw(new as i32)) {
-        (0..CpuSet::MAX_CPU).filter(|&core| theirs.is_set(core)).for_each(|core| cores.set(core));
-        wait::set_crowded(processes > cores.count() as usize);
-    }
 }

@@ -1,14 +1,15 @@
-//! Waiting: spin briefly, then give the core away, then sleep, serving the rings throughout.
+//! Waiting: spin briefly, then give the core away, then sleep, serving the rings and the
+//! [network](crate::network) throughout.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, fence};
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use rustix::thread::futex;
 
-use crate::{Peer, Result, lock, ring};
+use crate::{Peer, Result, lock, network, ring};
 
 /// How long a wait keeps its core when there are cores to spare.
 const SPIN: Duration = Duration::from_micros(20);
@@ -16,6 +17,8 @@ const SPIN: Duration = Duration::from_micros(20);
 const YIELD: Duration = Duration::from_millis(1);
 /// How long a wait is idle before it moves the host's two-sided traffic along at every turn.
 const HOST_PERIOD: Duration = Duration::from_micros(4);
+/// The same where a round trip on a network may be under way. A host may take a microsecond then.
+const NETWORK_HOST_PERIOD: Duration = Duration::from_micros(32);
 /// How long it does that before it sleeps again: enough for the other end of a message to answer.
 const LISTEN: Duration = Duration::from_micros(50);
 /// The longest sleep of a wait that nobody will wake. It keeps an idle rank under 1% of a core.
@@ -23,7 +26,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(50);
 /// And while a peer may be waiting for this process's host.
 const SHORT_NAP: Duration = Duration::from_micros(50);
 /// How often a wait checks that its peers live.
-const WATCH_PERIOD: Duration = Duration::from_millis(200);
+pub const WATCH_PERIOD: Duration = Duration::from_millis(200);
 
 // These only tune waits, so any order of access will do.
 static CROWDED: AtomicBool = AtomicBool::new(false);
@@ -32,6 +35,8 @@ static HOST_PROGRESS: RwLock<Option<fn()>> = RwLock::new(None);
 
 thread_local! {
     static IN_HOST: Cell<bool> = const { Cell::new(false) };
+ /// When a wait last called the host, so that a run of short waits on a network does too.
+ static HOSTED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub(crate) fn set_crowded(crowded: bool) {
@@ -151,6 +156,25 @@ pub(crate) fn until(
     if done() { Ok(()) } else { linger(manner, done, watch) }
 }
 
+/// Waits until `done`, which only this process's own threads bring about, and which they follow
+/// with [`wake`]. Once that takes long, `watch` is asked regularly whether it still can be.
+#[inline(always)]
+pub fn block(done: impl FnMut() -> bool, watch: impl FnMut() -> Result<()>) -> Result<()> {
+    // No other process needs to know of these sleepers.
+    static SLEEPERS: AtomicU32 = AtomicU32::new(0);
+    until(Manner::Blocking(&SLEEPERS), done, watch)
+}
+
+/// Wakes this process's threads that sleep in a wait, after any change to what they wait for.
+#[inline]
+pub fn wake() {
+    // The waker's half of the bell's handshake.
+    fence(SeqCst);
+    if let Some(this) = Peer::this_if_introduced() {
+        this.page.bell.0.ring();
+    }
+}
+
 #[inline(never)]
 fn linger(
     manner: Manner<'_>,
@@ -161,11 +185,12 @@ fn linger(
     if let Manner::Blocking(_) = manner {
         ring::send_batches();
     }
+    let network = network::joined().filter(|_| serves);
     let mut pace = None;
     loop {
+        let mut served = network.is_some_and(|network| network.poll());
         // No pause instruction: it takes as long as a cache line does to arrive.
-        let mut served = false;
-        for _ in 0..64 {
+        for _ in 0..if network.is_some() { 4 } else { 64 } {
             served |= serves && ring::serve();
             if done() {
                 return Ok(());
@@ -208,7 +233,7 @@ impl Pace {
     fn new(now: Instant) -> Self {
         Self {
             active: now,
-            hosted: now,
+            hosted: network::joined().map_or(now, |_| HOSTED.get().unwrap_or(now - YIELD)),
             watched: now,
             listening: now,
             quickest: u64::MAX,
@@ -225,6 +250,7 @@ impl Pace {
     fn drive(&mut self, host: fn(), now: Instant) {
         call_host(host);
         self.hosted = Instant::now();
+        HOSTED.set(Some(self.hosted));
         let took = (self.hosted - now).as_nanos() as u64;
         // It creeps upward, so that one call which returned early cannot keep the wait awake.
         self.quickest = took.min(self.quickest.saturating_add(self.quickest / 256 + 1));
@@ -252,7 +278,8 @@ impl Pace {
             _ => None,
         };
         // While batches keep coming they have the priority.
-        let serving = now - self.active < HOST_PERIOD;
+        let network = network::joined();
+        let serving = now - self.active < network.map_or(HOST_PERIOD, |_| NETWORK_HOST_PERIOD);
         if let Some(host) = host.filter(|_| !serving || now - self.hosted > 16 * HOST_PERIOD) {
             self.drive(host, now);
         }
@@ -266,6 +293,7 @@ impl Pace {
         }
         // Sleeping an eighth of the time waited so far adds at most that much to the wait.
         let nap = (idle / 8).min(LONGEST_NAP);
+        let longest = network.map_or(Duration::MAX, |network| network.hand_over());
         let (Manner::Blocking(sleepers), Ok(this)) = (manner, Peer::this()) else {
             std::thread::sleep(nap);
             return false;
@@ -280,7 +308,9 @@ impl Pace {
             Some(_) if !HOOKED.load(Relaxed) && Peer::any_is_running() => nap.min(10 * SHORT_NAP),
             Some(_) => nap,
         };
-        let rung = this.page.bell.0.sleep(Some(limit), || {
+        let rung = this.page.bell.0.sleep(Some(limit.min(longest)), || {
+            // The sleeper's half of the handshake in `wake`.
+            fence(SeqCst);
             finished = done();
             finished
         });
@@ -298,7 +328,7 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
     ring::send_batches();
     let started = Instant::now();
     while !in_host(&mut done) {
-        if !ring::serve() && (is_crowded() || started.elapsed() > SPIN) {
+        if !ring::serve_all() && (is_crowded() || started.elapsed() > SPIN) {
             let waited = started.elapsed();
             if waited < 16 * YIELD {
                 std::thread::yield_now();

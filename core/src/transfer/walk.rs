@@ -11,6 +11,14 @@ pub trait Walkable {
         distance: u64,
         visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E>;
+
+    /// The piece, moved by `distance`, if there is just one.
+    #[inline(always)]
+    fn only(&self, distance: u64) -> Option<Piece> {
+        let mut first = None;
+        let walked = self.try_each(distance, |&piece| first.replace(piece).map_or(Ok(()), Err));
+        first.filter(|_| walked.is_ok())
+    }
 }
 
 impl Walkable for Piece {

@@ -22,20 +22,29 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let mut tests = cases::all().into_iter().flat_map(|case| {
-        Route::ALL.map(|route| (format!("{}::{}", case.name, route.name()), case.clone(), route))
-    });
+    let mut tests = cases::all()
+        .into_iter()
+        .flat_map(|case| {
+            Route::ALL
+                .map(|route| (format!("{}::{}", case.name, route.name()), case.clone(), route))
+        })
+        .filter(|(_, case, route)| !case.sizes(*route).is_empty());
+    let mut find = |test: &str| tests.find(|(name, ..)| name == test).expect("a known test");
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [job::AS_LAUNCHER, test, ranks] => job::launch(test, ranks.parse().expect("a number")),
+        [job::AS_LAUNCHER, test, ranks] => {
+            job::launch(test, find(test).2, ranks.parse().expect("a number"))
+        }
         [job::AS_RANK, test] => {
-            let (_, case, route) = tests.find(|(name, ..)| name == test).expect("a known test");
+            let (_, case, route) = find(test);
             let Ok(()) = world::play(&case, route);
             ExitCode::SUCCESS
         }
         _ => {
-            let trials = tests.map(|(name, case, _)| {
+            let trials = tests.map(|(name, case, route)| {
                 Trial::test(name.clone(), move || {
-                    case.ranks.iter().try_for_each(|&ranks| job::run(&name, &case, ranks))
+                    case.sizes(route)
+                        .into_iter()
+                        .try_for_each(|ranks| job::run(&name, &case, ranks))
                 })
             });
             libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()

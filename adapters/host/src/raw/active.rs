@@ -8,7 +8,8 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use farside_core::Error as Refusal;
 use farside_shm::{Barrier, Signal, lock};
 
-use super::{Assertions, Result, Window};
+use super::targets::Peer;
+use super::{Assertions, Flavor, Result, Window};
 
 impl Window {
     /// Completes every rank's operations, and waits for all ranks.
@@ -18,9 +19,24 @@ impl Window {
 
     pub(crate) fn fence_at(&self, barrier: Barrier, assertions: Assertions) -> Result<()> {
         self.epochs.check_fence(assertions, self.any_locked())?;
-        let completed = self.complete_each(self.targets.iter(), true);
+        // The barrier's first signal follows the operations on its link, so it need not wait for them.
+        let first = self.team.first_signalled().and_then(|rank| self.targets.used(rank));
+        let rest = self
+            .targets
+            .iter()
+            .filter(|&target| !first.is_some_and(|first| std::ptr::eq(first, target)));
+        let mut completed = self.complete_each(rest, |_| true);
         self.epochs.fenced(assertions);
-        self.group.barrier(barrier).and(completed)
+        let Some(first) = first.and_then(|first| first.remote.as_ref()) else {
+            return self.team.barrier_at(barrier, &mut || ()).and(completed);
+        };
+        first.dispatch_with_signal();
+        let mut complete = || completed = completed.clone().and(first.complete(true));
+        let passed = self.team.barrier_at(barrier, &mut complete);
+        if passed.is_err() {
+            complete();
+        }
+        passed.and(completed)
     }
 
     /// A fence that has nothing to complete. It fails only before its barrier or with the whole
@@ -28,16 +44,16 @@ impl Window {
     pub(crate) fn open_fence(&self) -> Result<()> {
         self.epochs.check_fence(Assertions::NOPRECEDE, self.any_locked())?;
         self.epochs.fenced(Assertions::NOPRECEDE);
-        self.group.barrier(Barrier::Outer)
+        self.team.barrier()
     }
 
     /// Puts a group of `ranks` in `sorted`, if each is in the window and none is there twice.
     fn check_group(&self, ranks: &[usize], sorted: &mut Vec<usize>) -> Result<()> {
-        self.group.check()?;
+        self.team.check()?;
         ranks.clone_into(sorted);
         sorted.sort_unstable();
         if let Some(&highest) = sorted.last() {
-            self.target(highest)?;
+            self.targets.describe(highest)?;
         }
         match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
             Some(pair) => Err(Refusal::RepeatedRank { rank: pair[0] }.into()),
@@ -54,7 +70,11 @@ impl Window {
             // The signals' other job: this rank's stores come before the origins' accesses.
             fence(SeqCst);
         } else {
-            ranks.iter().for_each(|&origin| self.group.signal(Signal::Post, origin));
+            for &origin in ranks {
+                // This marks the origin as one that has been sent something.
+                self.targets.get(origin)?;
+                self.team.signal(Signal::Post, origin)?;
+            }
         }
         Ok(())
     }
@@ -64,9 +84,12 @@ impl Window {
         self.epochs.check_start(assertions, self.any_locked())?;
         self.check_group(ranks, &mut lock(&self.started))?;
         if !assertions.contains(Assertions::NOCHECK) {
-            ranks.iter().try_for_each(|&target| self.group.take(Signal::Post, target))?;
+            ranks.iter().try_for_each(|&target| self.team.take(Signal::Post, target))?;
         }
-        ranks.iter().for_each(|&target| self.targets[target].access.set_started(true));
+        ranks
+            .iter()
+            .flat_map(|&rank| self.targets.get(rank))
+            .for_each(|target| target.access.set_started(true));
         self.epochs.started();
         Ok(())
     }
@@ -83,10 +106,13 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         self.epochs.check_complete()?;
         let started = lock(&self.started);
-        let completed = self.complete_each(started.iter().map(|&rank| &self.targets[rank]), true);
-        for &target in started.iter() {
-            self.targets[target].access.set_started(false);
-            self.group.signal(Signal::Complete, target);
+        let targets = started.iter().flat_map(|&rank| self.targets.get(rank));
+        // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
+        let remotely = |target: &Peer| target.remote.is_none() || self.flavor == Flavor::Dynamic;
+        let mut completed = self.complete_each(targets.clone(), remotely);
+        for (&rank, target) in started.iter().zip(targets) {
+            target.access.set_started(false);
+            completed = completed.and(self.team.signal(Signal::Complete, rank));
         }
         self.epochs.closed();
         completed
@@ -97,7 +123,7 @@ impl Window {
         self.epochs.check_wait("wait")?;
         let taken = lock(&self.origins)
             .drain(..)
-            .try_for_each(|origin| self.group.take(Signal::Complete, origin));
+            .try_for_each(|origin| self.team.take(Signal::Complete, origin));
         self.epochs.set_posted(false);
         taken
     }
@@ -105,7 +131,7 @@ impl Window {
     /// Like [`wait`](Self::wait), but returns false instead of waiting.
     pub fn test(&self) -> Result<bool> {
         self.epochs.check_wait("test")?;
-        if self.group.poll(Signal::Complete, &lock(&self.origins))? {
+        if self.team.poll(Signal::Complete, &lock(&self.origins))? {
             self.wait().map(|()| true)
         } else {
             Ok(false)

@@ -1,38 +1,54 @@
-//! Waits for operations that took the ring. Those on mapped memory are complete when issued.
+//! Waits for operations that went by ring or by link. Those on mapped memory are complete when issued.
 
-use super::window::Peer;
+use super::targets::Peer;
 use super::{Result, Window};
+
+impl Peer {
+    /// Sets the target to work, so that several work at once.
+    #[inline]
+    pub(super) fn dispatch(&self, remotely: bool) {
+        match &self.remote {
+            Some(remote) => remote.dispatch(remotely),
+            None if remotely => self.part.dispatch(),
+            None => {}
+        }
+    }
+}
 
 impl Window {
     /// Waits until the results of this process's operations on `rank` are in place, in any epoch.
     #[inline(always)]
     pub fn complete_locally(&self, rank: usize) -> Result<()> {
-        self.complete_at(self.target(rank)?, false)
+        self.complete_at(self.targets.get(rank)?, false)
     }
 
     #[inline(always)]
     pub(super) fn complete_at(&self, target: &Peer, remotely: bool) -> Result<()> {
-        if target.part.is_ringed() { self.complete_ring(target, remotely) } else { Ok(()) }
+        if target.messaged { self.complete_messages(target, remotely) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn complete_ring(&self, target: &Peer, remotely: bool) -> Result<()> {
-        target.part.complete(remotely).map_err(|error| self.group.explain(error))
+    fn complete_messages(&self, target: &Peer, remotely: bool) -> Result<()> {
+        match &target.remote {
+            Some(remote) => remote.complete(remotely),
+            None => target.part.complete(remotely).map_err(|error| self.team.group.explain(error)),
+        }
     }
 
-    /// Completes this process's operations on `targets`, all of them even if one fails.
+    /// Completes this process's operations on `targets`, all of them even if one fails: at a target
+    /// for which `remotely` holds, there.
     #[inline]
     pub(super) fn complete_each<'a>(
         &self,
         targets: impl Iterator<Item = &'a Peer> + Clone,
-        remotely: bool,
+        remotely: impl Fn(&Peer) -> bool,
     ) -> Result<()> {
-        if !self.ringed {
+        if !self.messaged {
             return Ok(());
         }
-        if remotely && self.ranks() > 2 {
-            targets.clone().for_each(|target| target.part.dispatch());
+        if self.ranks() > 2 {
+            targets.clone().for_each(|target| target.dispatch(remotely(target)));
         }
-        targets.map(|target| self.complete_at(target, remotely)).fold(Ok(()), Result::and)
+        targets.map(|target| self.complete_at(target, remotely(target))).fold(Ok(()), Result::and)
     }
 }

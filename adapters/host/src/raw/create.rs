@@ -2,10 +2,10 @@
 //! failure on one is a failure on all.
 
 use std::ptr;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::epoch::{Access, Epochs};
+use farside_core::epoch::Epochs;
 use farside_core::hints::{Flags, Terms};
 use farside_core::observe::{Event, Observer};
 use farside_core::window::{Shape, check_base};
@@ -14,10 +14,11 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Address, Exposure, Group, Part};
 
 use super::memory::{Backing, shared_offsets};
-use super::unflushed::Unflushed;
-use super::window::{Peer, State};
+use super::targets::{Far, Peer, Targets};
+use super::team::{Agreed, agree, agree_on, any};
+use super::window::State;
 use super::{
-    Communicator, Error, ErrorClass, Flavor, Hints, Member, Memory, Result, Window, agree, settings,
+    Communicator, Error, ErrorClass, Flavor, Hints, Memory, Result, Team, Window, settings,
 };
 
 /// What one rank asks of a new window.
@@ -35,24 +36,64 @@ pub struct Options {
     pub veto: Option<Error>,
 }
 
+/// The least and the greatest of a figure among some ranks.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Spread {
+    low: i64,
+    high: i64,
+}
+
+impl Spread {
+    fn of(figure: i64) -> Self {
+        Self { low: figure, high: figure }
+    }
+
+    fn meet(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+
+    fn is_uniform(self) -> bool {
+        self.low == self.high
+    }
+}
+
 /// The first round.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Request {
-    member: Member,
-    flavor: u64,
-    size: i64,
-    unit: i64,
+    flavor: Spread,
+    size: Spread,
+    unit: Spread,
+    base: Spread,
     terms: Terms,
-    /// Known already, unless farside has yet to allocate the memory.
+    /// For this node. It is known already, unless farside has yet to allocate the memory.
     address: Address,
 }
 
-/// The last round.
+impl Request {
+    fn meet(self, other: Self) -> Self {
+        Self {
+            flavor: self.flavor.meet(other.flavor),
+            size: self.size.meet(other.size),
+            unit: self.unit.meet(other.unit),
+            base: self.base.meet(other.base),
+            terms: self.terms.meet(other.terms),
+            address: self.address,
+        }
+    }
+
+    /// The shape that one rank asked for, or all alike.
+    fn shape(&self) -> Result<Shape> {
+        Ok(Shape::new(self.size.low, self.unit.low)?)
+    }
+}
+
+/// The round that settles the routes within each node.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Verdict {
-    /// On the first rank, the window's locks.
+    /// On a node's first rank, the window's locks.
     locks: Place,
     maps_every_part: u32,
     needs_progress_thread: u32,
@@ -69,16 +110,6 @@ unsafe fn expose(base: *mut u8, size: Option<u64>, place: Place) -> Result<(Expo
     let exposure = unsafe { Exposure::open(base, size)? };
     let handle = exposure.handle().0.into();
     Ok((exposure, Address { base, place, handle }))
-}
-
-/// Tells every rank `record` of each one's `outcome`, and gives back this rank's.
-fn round<T, R: Pod>(
-    ranks: &dyn Communicator,
-    outcome: Result<T>,
-    record: impl FnOnce(&T) -> R,
-) -> Result<(T, Vec<R>)> {
-    let records = agree(ranks, outcome.as_ref().map(record).map_err(Error::clone))?;
-    Ok((outcome?, records))
 }
 
 impl Window {
@@ -102,71 +133,67 @@ impl Window {
         mappable: bool,
     ) -> Result<Self> {
         let Options { memory, unit, hints, threads, veto } = options;
-        let (rank, flavor) = (ranks.rank(), memory.flavor());
-        let settings = settings();
-        let start = Recorder.start();
+        let (flavor, start) = (memory.flavor(), Recorder.start());
 
-        let request = || {
-            settings?;
-            let shape = Shape::new(memory.size(), unit)?;
+        let prepare = || {
+            settings()?;
+            let size = Shape::new(memory.size(), unit)?.size();
             veto.map_or(Ok(()), Err)?;
-            // SAFETY: the caller vouches for created memory, and a dynamic window has none yet.
-            let exposed = unsafe {
-                match memory {
-                    Memory::Create { base, .. } => {
-                        check_base(base as u64, shape.size())?;
-                        let place = if mappable {
-                            pool::place_of(base as u64, shape.size())
-                        } else {
-                            Place::NONE
-                        };
-                        Some(expose(base, Some(shape.size()), place)?)
-                    }
-                    Memory::Dynamic => Some(expose(ptr::null_mut(), None, Place::NONE)?),
-                    _ => None,
+            Ok(match memory {
+                Memory::Create { base, .. } => {
+                    check_base(base as u64, size)?;
+                    let place =
+                        if mappable { pool::place_of(base as u64, size) } else { Place::NONE };
+                    // SAFETY: the caller vouches for the memory.
+                    Some(unsafe { expose(base, Some(size), place)? })
                 }
-            };
-            Ok((Member::introduce(ranks)?, exposed))
+                // SAFETY: there is no memory yet.
+                Memory::Dynamic => Some(unsafe { expose(ptr::null_mut(), None, Place::NONE)? }),
+                _ => None,
+            })
         };
-        let (((_, group_block), exposed), requests) =
-            round(ranks, request(), |((member, _), exposed)| {
-                let address = exposed.as_ref().map(|&(_, address)| address).unwrap_or_default();
-                Request {
-                    member: *member,
-                    flavor: flavor as u64,
-                    size: memory.size(),
-                    unit,
-                    terms: hints.terms,
-                    address,
-                }
-            })?;
-        let (shapes, mut terms) = review(&requests, flavor)?;
+        let exposed: Result<_> = prepare();
+        let check = exposed.as_ref().map(drop).map_err(Error::clone);
+        let team = Team::form(ranks, flavor == Flavor::Shared, check)?;
+        let exposed = exposed?;
 
-        let group = Member::join(requests.iter().map(|request| request.member), rank);
+        let address = exposed.as_ref().map(|&(_, address)| address).unwrap_or_default();
+        let [asked, size, unit, base] =
+            [flavor as i64, memory.size(), unit, address.base as i64].map(Spread::of);
+        let request = Request { flavor: asked, size, unit, base, terms: hints.terms, address };
+        let Agreed { near: requests, all } = agree(&team, Ok(request), Request::meet)?;
+        review(&team, &all, flavor)?;
+        let mut terms = all.terms;
+        let shapes: Vec<Shape> = requests.iter().map(Request::shape).collect::<Result<_>>()?;
+        let far = team.station().map(|station| {
+            let (station, dynamic) = (Arc::clone(station), flavor == Flavor::Dynamic);
+            every_shape(&team, &request, &all).map(|shapes| Far {
+                station,
+                shapes,
+                dynamic,
+                threads,
+            })
+        });
+        let far = far.transpose()?;
+
         let (exposure, backing, addresses) = match exposed {
             Some((exposure, _)) => {
                 (exposure, Backing::default(), requests.iter().map(|r| r.address).collect())
             }
-            None => allocate(ranks, &group, flavor, &shapes, &mut terms)?,
+            None => allocate(&team, flavor, &shapes, all.size.high as u64, &mut terms)?,
         };
-
         let connect = || {
-            let group = group?;
             let parts = (0..shapes.len())
-                .map(|target| reach(&group, flavor, target, shapes[target], &addresses, threads));
-            let parts: Vec<Part> = parts.collect::<Result<_>>()?;
-            Ok((Self::lock_block(&group, terms)?, group, parts))
+                .map(|seat| reach(&team.group, flavor, seat, shapes[seat], &addresses, threads));
+            Ok((parts.collect::<Result<Vec<Part>>>()?, Self::lock_block(&team.group, terms)?))
         };
-        let ((lock_block, mut group, mut parts), verdicts) =
-            round(ranks, connect(), |(locks, _, parts)| Verdict {
-                locks: locks.as_ref().map_or(Place::NONE, pool::Block::place),
-                maps_every_part: (!parts.iter().any(Part::is_ringed)).into(),
-                needs_progress_thread: parts.iter().any(Part::needs_progress_thread).into(),
-            })?;
-        group.keep(group_block);
-        if verdicts.iter().any(|verdict| verdict.needs_progress_thread == 1) {
-            agree(ranks, farside_shm::start_progress_thread())?;
-        }
+        let verdict = |(parts, locks): &(Vec<Part>, Option<pool::Block>)| Verdict {
+            locks: locks.as_ref().map_or(Place::NONE, pool::Block::place),
+            maps_every_part: (far.is_none() && !parts.iter().any(Part::is_ringed)).into(),
+            needs_progress_thread: parts.iter().any(Part::needs_progress_thread).into(),
+        };
+        let ((mut parts, lock_block), Agreed { near: verdicts, .. }) =
+            agree_on(&team, connect(), verdict, any)?;
         // Memory that the user brought may lie in another window too, where it is updated by lock.
         if matches!(flavor, Flavor::Allocate | Flavor::Shared)
             && terms.prefers_hardware_atomics()
@@ -178,16 +205,10 @@ impl Window {
         if threads {
             farside_shm::stats::expect_threads();
         }
-        let ringed = parts.iter().any(Part::is_ringed);
-        let targets = parts.into_iter().zip(shapes).map(|(part, shape)| {
-            let direct = if part.mapped().is_null() { Shape::EMPTY } else { shape };
-            Peer {
-                access: Access::default(),
-                unflushed: Unflushed::new(threads),
-                direct,
-                part,
-                shape,
-            }
+        let messaged = far.is_some() || parts.iter().any(Part::is_ringed);
+        let near = parts.into_iter().zip(shapes).enumerate();
+        let near = near.map(|(seat, (part, shape))| {
+            (team.group.ranks()[seat], Peer::near(seat, part, shape, threads))
         });
         let mut own_hints = hints.clone();
         // A fallback to private memory outlasts later changes to other hints.
@@ -195,13 +216,13 @@ impl Window {
         let mut hints = hints;
         hints.terms = terms;
         let window = Self {
-            targets: targets.collect(),
+            targets: Targets::new(team.rank(), team.size(), near.collect(), far),
             epochs: Epochs::default(),
             locks: OnceLock::new(),
             no_locks: terms.has(Flags::NO_LOCKS).into(),
-            group,
+            team,
             flavor,
-            ringed,
+            messaged,
             state: Mutex::new(State {
                 own_hints,
                 hints,
@@ -214,71 +235,102 @@ impl Window {
             exposure,
             backing,
         };
-        window.find_locks(verdicts[0].locks)?;
+        window.open(&verdicts)?;
         crate::stats::WINDOWS.add(1);
         Recorder.record(Event::WindowCreation, memory.size() as u64, start);
         Ok(window)
     }
+
+    /// Gets ready to be served. Where a thread or a link does that, no rank goes on before all are.
+    fn open(&self, verdicts: &[Verdict]) -> Result<()> {
+        let mut ready = self.find_locks(verdicts[0].locks);
+        let by_thread = verdicts.iter().any(|verdict| verdict.needs_progress_thread == 1);
+        if by_thread {
+            ready = ready.and_then(|()| farside_shm::start_progress_thread());
+        }
+        let station = self.team.station().inspect(|station| station.expose(self.exposure.handle()));
+        if by_thread || station.is_some() {
+            ready = agree(&self.team, ready.map(|()| 0u8), any).map(drop);
+        }
+        ready
+    }
 }
 
-/// Every rank's shape and the hints that hold for all, or an error that every rank finds alike.
-fn review(requests: &[Request], flavor: Flavor) -> Result<(Vec<Shape>, Terms)> {
-    let first = &requests[0];
-    if let Some(other) = requests.iter().position(|request| request.flavor != first.flavor) {
+/// Refuses, on every rank alike, requests that do not go together.
+fn review(team: &Team, all: &Request, flavor: Flavor) -> Result<()> {
+    if !all.flavor.is_uniform() {
+        let mut flavors = vec![0; team.size()];
+        team.all_gather(&[flavor as u8], &mut flavors)?;
+        let other = flavors.iter().take_while(|&&other| other == flavors[0]).count();
         let message = format!("ranks 0 and {other} asked for different flavors of window");
         return Err(Error::new(ErrorClass::RmaFlavor, message));
     }
-    let terms = requests.iter().fold(first.terms, |terms, request| terms.meet(request.terms));
     let symmetric = match flavor {
-        Flavor::Create => requests.iter().all(|request| request.address.base == first.address.base),
-        Flavor::Shared => requests.len() == 1,
+        Flavor::Create => all.base.is_uniform(),
+        Flavor::Shared => team.size() == 1,
         Flavor::Allocate | Flavor::Dynamic => true,
     };
-    if terms.has(Flags::SYMHEAP_REQUIRED) && !symmetric {
+    if all.terms.has(Flags::SYMHEAP_REQUIRED) && !symmetric {
         let message = format!(
             "symheap_required, but the parts of this {flavor} window have different addresses"
         );
         return Err(Error::new(ErrorClass::Arg, message));
     }
-    let shapes = requests.iter().map(|request| Shape::new(request.size, request.unit));
-    Ok((shapes.collect::<Result<_, _>>()?, terms))
+    Ok(())
 }
 
-/// Allocates and exposes the memory of an allocated or shared window, and says where each part is.
+/// Each rank's shape, or just one if all are the same. That is found out, and not taken on trust
+/// from `same_size` and `same_disp_unit`, because every access is checked against it.
+fn every_shape(team: &Team, own: &Request, all: &Request) -> Result<Box<[Shape]>> {
+    if all.size.is_uniform() && all.unit.is_uniform() {
+        return Ok([all.shape()?].into());
+    }
+    let mut figures = vec![[0i64; 2]; team.size()];
+    team.all_gather(
+        bytemuck::bytes_of(&[own.size.low, own.unit.low]),
+        bytemuck::cast_slice_mut(&mut figures),
+    )?;
+    figures.into_iter().map(|[size, unit]| Ok(Shape::new(size, unit)?)).collect()
+}
+
+/// Allocates and exposes the memory of an allocated or shared window, and says where each part on
+/// this node is. Those have `shapes`.
 fn allocate(
-    ranks: &dyn Communicator,
-    group: &Result<Group>,
+    team: &Team,
     flavor: Flavor,
     shapes: &[Shape],
+    longest: u64,
     terms: &mut Terms,
 ) -> Result<(Exposure, Backing, Vec<Address>)> {
-    let rank = ranks.rank();
-    let size = Some(shapes[rank].size());
-    let reachable = || group.as_ref().map_err(Error::clone);
+    let seat = team.group.own_seat();
+    let size = Some(shapes[seat].size());
     // SAFETY, for both calls to `expose`: the window keeps the backing for longer than the exposure.
     if flavor == Flavor::Shared {
         let offsets = shared_offsets(shapes, *terms);
-        let backing = reachable().and_then(|_| Backing::share(rank, offsets[shapes.len()], *terms));
-        let (backing, places) = round(ranks, backing, Backing::place)?;
-        let exposed = reachable().and_then(|group| {
-            let place = if size == Some(0) { Place::NONE } else { places[0].plus(offsets[rank]) };
-            let base = if size == Some(0) { ptr::null_mut() } else { map_shared(group, place)? };
+        let backing = Backing::share(seat, offsets[shapes.len()], *terms);
+        let (backing, places) = agree_on(team, backing, Backing::place, any)?;
+        let exposed = || {
+            let place =
+                if size == Some(0) { Place::NONE } else { places.near[0].plus(offsets[seat]) };
+            let base =
+                if size == Some(0) { ptr::null_mut() } else { map_shared(&team.group, place)? };
             // SAFETY: see above.
             unsafe { expose(base, size, place) }
-        });
-        let ((exposure, _), addresses) = round(ranks, exposed, |&(_, address)| address)?;
-        return Ok((exposure, backing, addresses));
+        };
+        let ((exposure, _), addresses) = agree_on(team, exposed(), |&(_, address)| address, any)?;
+        return Ok((exposure, backing, addresses.near));
     }
 
-    let backing = Backing::allocate(ranks, shapes, *terms);
-    let exposed = reachable().and(backing).and_then(|backing| {
+    let exposed = Backing::allocate(team, shapes, longest, *terms).and_then(|backing| {
         // SAFETY: see above.
         Ok((unsafe { expose(backing.base(), size, backing.place())? }, backing))
     });
-    let (((exposure, _), backing), mut addresses) =
-        round(ranks, exposed, |&((_, address), _)| address)?;
+    let is_private = |address: &Address| address.base != 0 && address.place == Place::NONE;
+    let prefer_private = |a, b| if is_private(&a) { a } else { b };
+    let (((exposure, _), backing), Agreed { near: mut addresses, all }) =
+        agree_on(team, exposed, |&((_, address), _)| address, prefer_private)?;
     // The ranks share all of their parts or none.
-    if addresses.iter().any(|address| address.base != 0 && address.place == Place::NONE) {
+    if is_private(&all) {
         addresses.iter_mut().for_each(|address| address.place = Place::NONE);
         terms.set(Flags::ALLOC_SHM, false);
     }
@@ -291,17 +343,17 @@ fn map_shared(group: &Group, place: Place) -> Result<*mut u8> {
     mapped.map(|pointer| pointer.as_ptr()).map_err(|cause| Error::new(ErrorClass::RmaShared, cause))
 }
 
-/// Chooses the route to the part of rank `target`.
+/// Chooses the route to the part of the rank in `seat`.
 fn reach(
     group: &Group,
     flavor: Flavor,
-    target: usize,
+    seat: usize,
     shape: Shape,
     addresses: &[Address],
     threads: bool,
 ) -> Result<Part> {
-    let (owner, address) = (group.peers()[target], addresses[target]);
-    let mapped = if target == group.rank() {
+    let (owner, address) = (group.peers()[seat], addresses[seat]);
+    let mapped = if seat == group.own_seat() {
         ptr::with_exposed_provenance_mut(address.base as usize)
     } else if address.place == Place::NONE {
         ptr::null_mut()
@@ -311,12 +363,6 @@ fn reach(
         // What cannot be mapped is still reached by ring.
         owner.pointer(address.place).map_or(ptr::null_mut(), |pointer| pointer.as_ptr())
     };
-    Part::new(
-        owner,
-        target,
-        address,
-        mapped,
-        shape.size() == 0 && flavor != Flavor::Dynamic,
-        threads,
-    )
+    let empty = shape.size() == 0 && flavor != Flavor::Dynamic;
+    Part::new(owner, group.ranks()[seat], address, mapped, empty, threads)
 }

@@ -1,11 +1,14 @@
-//! The general path, which any operation may take: every check, any layout, and either route.
+//! The general path, which any operation may take: every check, any layout, and any route.
 
 use std::ptr;
+use std::sync::Arc;
 
 use farside_core::apply;
 use farside_core::transfer::{Action, Kind, Piece, Side, Transfer, Walkable};
+use farside_core::window::locate_address;
+use farside_link::Remote;
 
-use super::window::Peer;
+use super::targets::Peer;
 use super::{Element, Flavor, Layout, Op, Result, Window};
 
 /// `count` copies of a layout in this process's memory.
@@ -167,10 +170,18 @@ impl Window {
         bounds: Option<(i64, u64)>,
         pieces: impl Walkable,
     ) -> Result<()> {
-        let Peer { access, unflushed, part, shape, .. } = self.target(rank)?;
-        self.group.check()?;
+        let Peer { access, unflushed, part, shape, remote, .. } = self.targets.get(rank)?;
+        self.team.group.check()?;
         self.epochs.operate(action.kind, rank, access)?;
         let Some((low, span)) = bounds else { return Ok(()) };
+        if let Some(remote) = remote {
+            let offset = match self.flavor {
+                Flavor::Dynamic => locate_address(action.kind, rank, disp, low, span)?,
+                _ => shape.locate(action.kind, rank, disp, low, span)?,
+            };
+            // SAFETY: the target checks a dynamic window's pieces. The caller vouches for the buffers.
+            return unsafe { self.operate_remotely(remote, action, offset, pieces) };
+        }
         // A dynamic window may have mapped regions too.
         unflushed.note(
             action.kind != Kind::Get && (!part.is_ringed() || self.flavor == Flavor::Dynamic),
@@ -190,7 +201,23 @@ impl Window {
                 part.operate(action, shape.locate(action.kind, rank, disp, low, span)?, &pieces)
             }
         };
-        outcome.map_err(|error| self.group.explain(error))
+        outcome.map_err(|error| self.team.group.explain(error))
+    }
+
+    /// Out of line, so that the routes within a node stay short.
+    #[inline(never)]
+    unsafe fn operate_remotely(
+        &self,
+        remote: &Arc<Remote>,
+        action: Action,
+        offset: u64,
+        pieces: impl Walkable,
+    ) -> Result<()> {
+        if self.epochs.locks_what_it_touches() {
+            remote.touch();
+        }
+        // SAFETY: the caller's promises, passed on.
+        unsafe { remote.operate(action, offset, &pieces) }
     }
 
     /// Any operation with layouts.
@@ -257,6 +284,6 @@ impl Window {
 
     /// Checks that an access epoch to `rank` is open.
     pub(crate) fn check_access(&self, rank: usize) -> Result<()> {
-        Ok(self.epochs.operate(Kind::Get, rank, &self.target(rank)?.access)?)
+        Ok(self.epochs.operate(Kind::Get, rank, &self.targets.get(rank)?.access)?)
     }
 }

@@ -6,7 +6,7 @@ use farside_core::hints::{Flags, Terms};
 use farside_core::window::Shape;
 use farside_shm::pool::{Block, Mapping, Place};
 
-use super::{Communicator, Error, ErrorClass, Flavor, Result, agree};
+use super::{Error, ErrorClass, Flavor, Result, Team};
 
 /// The memory that a rank brings to a new window.
 #[derive(Clone, Copy, Debug)]
@@ -82,23 +82,25 @@ impl Backing {
         self.block.as_ref().map_or(Place::NONE, Block::place)
     }
 
-    /// This rank's part of an allocated window. Where hints ask for one address, this is collective.
+    /// This rank's part of an allocated window, whose parts on this node have `shapes` and whose
+    /// `longest` may be anywhere. Where hints ask for one address, this is collective.
     pub(super) fn allocate(
-        ranks: &dyn Communicator,
+        team: &Team,
         shapes: &[Shape],
+        longest: u64,
         terms: Terms,
     ) -> Result<Self> {
-        let (size, shared) = (shapes[ranks.rank()].size(), terms.has(Flags::ALLOC_SHM));
+        let seat = team.group.own_seat();
+        let (size, shared) = (shapes[seat].size(), terms.has(Flags::ALLOC_SHM));
         // The rank that asks for most answers for the whole, so that the error names it.
-        let largest = (0..shapes.len()).max_by_key(|&rank| shapes[rank].size());
+        let largest = (0..shapes.len()).max_by_key(|&seat| shapes[seat].size());
         let total = shapes.iter().fold(0, |sum, shape| shape.size().saturating_add(sum));
-        let fits = Block::check_capacity(if largest == Some(ranks.rank()) { total } else { size });
+        let fits = Block::check_capacity(if largest == Some(seat) { total } else { size });
         if !terms.has(Flags::SYMHEAP_REQUIRED) {
             return fits.and_then(|()| Self::new(size, terms.alignment(), shared));
         }
-        let longest = shapes.iter().map(|shape| shape.size()).max().unwrap_or(0);
-        let Some(mapping) = common_address(ranks, fits.map(|()| longest), terms.alignment())?
-        else {
+
+        let Some(mapping) = common_address(team, fits.map(|()| longest), terms.alignment())? else {
             return Ok(Self::default());
         };
         let block = shared.then(|| Block::new(longest, page_size()).ok()).flatten();
@@ -138,27 +140,23 @@ pub(super) fn shared_offsets(shapes: &[Shape], terms: Terms) -> Vec<u64> {
 }
 
 /// Private pages at an address that is vacant on every rank, unless `len` is 0.
-fn common_address(
-    ranks: &dyn Communicator,
-    len: Result<u64>,
-    alignment: u64,
-) -> Result<Option<Mapping>> {
+fn common_address(team: &Team, len: Result<u64>, alignment: u64) -> Result<Option<Mapping>> {
     const ATTEMPTS: usize = 16;
-    let len = agree(ranks, len)?[0];
+    let len = team.all_reduce(len, u64::max)?;
     if len == 0 {
         return Ok(None);
     }
     // Holding on to refused addresses makes the kernel propose others.
     let mut refused = Vec::new();
-    for proposer in (0..ranks.size()).cycle().take(ATTEMPTS) {
+    for proposer in (0..team.size()).cycle().take(ATTEMPTS) {
         let proposal =
-            (ranks.rank() == proposer).then(|| Mapping::private(len, alignment)).transpose();
+            (team.rank() == proposer).then(|| Mapping::private(len, alignment)).transpose();
         let address = proposal
             .as_ref()
             .map(|mapping| mapping.as_ref().map_or(0, |mapping| mapping.pointer() as u64));
-        let address = agree(ranks, address.map_err(Error::clone))?[proposer];
+        let address = team.all_reduce(address.map_err(Error::clone), u64::max)?;
         let mapping = proposal?.or_else(|| Mapping::private_at(address, len));
-        if agree(ranks, Ok(u8::from(mapping.is_some())))?.iter().all(|&mapped| mapped == 1) {
+        if team.all_reduce(Ok(u8::from(mapping.is_some())), u8::min)? == 1 {
             return Ok(mapping);
         }
         refused.extend(mapping);

@@ -13,12 +13,15 @@ mod layout;
 mod memory;
 mod operations;
 mod passive;
+mod sparse;
+mod targets;
+mod team;
 mod unflushed;
 mod window;
 
 pub use alloc_mem::{alloc_mem, free_mem};
 pub use communicator::Communicator;
-pub(crate) use communicator::{Member, agree};
+
 pub use create::Options;
 pub use farside_core::epoch::Assertions;
 pub use farside_core::hints::{HintError, Hints};
@@ -31,6 +34,7 @@ pub use farside_shm::{Error, Result, progress};
 pub use general::{Buffer, Target};
 pub use layout::Layout;
 pub use memory::Memory;
+pub use team::Team;
 pub use window::{Part, Window};
 
 pub use crate::settings::{Route, Settings, Stats, settings};

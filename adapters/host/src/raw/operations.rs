@@ -6,7 +6,7 @@
 use farside_core::apply;
 use farside_shm::{KERNELS, stats};
 
-use super::window::Peer;
+use super::targets::Peer;
 use super::{Element, Op, Result, Window};
 
 /// # Safety of the operations
@@ -19,7 +19,8 @@ impl Window {
     /// The target and the offset of `len` bytes, if they are mapped and may be accessed now.
     #[inline(always)]
     fn mapped(&self, rank: usize, disp: i64, len: usize) -> Option<(&Peer, u64)> {
-        let target = self.targets.get(rank).filter(|target| self.epochs.is_open(&target.access))?;
+        let target =
+            self.targets.at_hand(rank).filter(|target| self.epochs.is_open(&target.access))?;
         Some((target, target.direct.offset(disp, 0, len as u64)?))
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use farside_core::Error as Refusal;
 use farside_shm::PartLock;
 
-use super::window::Peer;
+use super::targets::Peer;
 use super::{Assertions, LockKind, Result, Window};
 
 impl Window {
@@ -21,23 +21,31 @@ impl Window {
         !self.no_locks.load(Relaxed)
     }
 
-    /// Releases `held`, if anything, on `rank`. Either way this is a full memory fence.
+    /// Releases `held`, if anything, on the rank in `seat`. Either way this is a full memory fence.
     #[inline(always)]
-    fn release(&self, rank: usize, held: Option<LockKind>) {
-        match (held, self.locks.get().and_then(|locks| locks.get(rank))) {
-            (Some(kind), Some(lock)) => lock.release(kind, &self.group),
+    fn release(&self, seat: usize, held: Option<LockKind>) {
+        match (held, self.locks.get().and_then(|locks| locks.get(seat))) {
+            (Some(kind), Some(lock)) => lock.release(kind, &self.team.group, seat),
             _ => fence(SeqCst),
         }
     }
 
-    /// Opens an epoch on `rank`, and waits for its lock.
+    /// Opens an epoch on `rank`. On this node that waits for its lock. On another the lock rides on
+    /// the data, and is held before a flush returns or this thread takes a further one.
     #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: usize, assertions: Assertions) -> Result<()> {
-        let target = self.target(rank)?;
-        self.group.check()?;
+        let target = self.targets.get(rank)?;
+        self.team.group.check()?;
         let wanted = self.epochs.check_lock(kind, rank, &target.access, assertions)?;
         match wanted {
-            Some(kind) => self.locks()?[rank].acquire(kind, &self.group)?,
+            Some(kind) => {
+                let locks = self.locks()?;
+                farside_link::settle_deferred_lock();
+                match locks.get(target.seat as usize) {
+                    Some(lock) => lock.acquire(kind, &self.team.group)?,
+                    None => target.remote.iter().for_each(|remote| remote.lock(kind)),
+                }
+            }
             None => fence(SeqCst),
         }
         self.epochs.locked(&target.access, wanted);
@@ -47,22 +55,28 @@ impl Window {
     /// Completes the operations on `rank`, and ends the epoch even if one of them failed.
     #[inline(always)]
     pub fn unlock(&self, rank: usize) -> Result<()> {
-        let target = self.target(rank)?;
+        let target = self.targets.get(rank)?;
         let held = target.access.check_unlock(rank)?;
+        if target.messaged {
+            target.remote.iter().for_each(|remote| remote.unlock());
+        }
         let completed = self.complete_at(target, true);
         target.access.unlocked();
-        self.release(rank, held);
+        self.release(target.seat as usize, held);
         completed
     }
 
-    /// Opens an epoch on every rank, with a shared lock on each.
+    /// Opens an epoch on every rank, with a shared lock on each. A rank on another node is locked
+    /// when it is first used.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
-        self.group.check()?;
+        self.team.group.check()?;
         let wanted = self.epochs.check_lock_all(assertions, self.any_locked())?;
         match wanted {
             // In rank order, so that two lock-alls never wait for each other behind writers.
             Some(kind) => {
-                self.locks()?.iter().try_for_each(|lock| lock.acquire(kind, &self.group))?
+                let locks = self.locks()?;
+                farside_link::settle_deferred_lock();
+                locks.iter().try_for_each(|lock| lock.acquire(kind, &self.team.group))?
             }
             None => fence(SeqCst),
         }
@@ -73,24 +87,33 @@ impl Window {
     /// Completes all operations, and ends the lock-all epoch even if one of them failed.
     pub fn unlock_all(&self) -> Result<()> {
         let held = self.epochs.check_unlock_all()?;
-        let completed = self.complete_each(self.targets.iter(), true);
+        if self.team.station().is_some() {
+            self.targets
+                .iter()
+                .flat_map(|target| &target.remote)
+                .for_each(|remote| remote.unlock());
+        }
+        let completed = self.complete_each(self.targets.iter(), |_| true);
         self.epochs.closed();
-        let ranks = if held.is_some() { self.ranks() } else { 1 };
-        (0..ranks).for_each(|rank| self.release(rank, held));
+        let seats = if held.is_some() { self.team.group.peers().len() } else { 1 };
+        (0..seats).for_each(|seat| self.release(seat, held));
         completed
     }
 
     #[inline(always)]
     fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<&Peer> {
-        let target = self.target(rank)?;
+        let target = self.targets.get(rank)?;
         self.epochs.check_passive(call, rank, &target.access)?;
+        if target.messaged && remotely && self.epochs.locks_what_it_touches() {
+            target.remote.iter().for_each(|remote| remote.touch());
+        }
         self.complete_at(target, remotely).map(|()| target)
     }
 
     #[inline(always)]
     fn flush_each(&self, call: &'static str, remotely: bool) -> Result<()> {
         self.epochs.check_any_passive(call, || self.any_locked())?;
-        self.complete_each(self.targets.iter(), remotely)
+        self.complete_each(self.targets.iter(), |_| remotely)
     }
 
     /// Completes the operations on `rank` there.
@@ -127,7 +150,7 @@ impl Window {
     /// reports a rank that has died.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        let alive = self.group.poll_for(|_| false);
+        let alive = self.team.poll_all();
         fence(SeqCst);
         alive
     }

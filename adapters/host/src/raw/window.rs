@@ -1,31 +1,20 @@
 //! A window's state, its attributes and hints, its regions, and its end.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use farside_core::Error as Refusal;
-use farside_core::epoch::{Access, Epochs};
+use farside_core::epoch::Epochs;
 use farside_core::hints::{Flags, Terms};
-use farside_core::window::{Shape, checked_size};
+use farside_core::window::checked_size;
 use farside_shm::pool::{Block, Place};
 use farside_shm::{Exposure, Group, PartLock, lock};
 
 use super::memory::Backing;
-use super::unflushed::Unflushed;
-use super::{Error, Flavor, Hints, Result, agree};
-
-/// One rank of a window, as this rank sees it.
-#[repr(C, align(64))]
-pub(super) struct Peer {
-    pub(super) access: Access,
-    pub(super) unflushed: Unflushed,
-    /// The part's shape if it is mapped here, and otherwise empty, so that the range check also
-    /// chooses the route.
-    pub(super) direct: Shape,
-    pub(super) part: farside_shm::Part,
-    pub(super) shape: Shape,
-}
+use super::targets::{Peer, Targets};
+use super::team::{agree, agree_on, any};
+use super::{Flavor, Hints, Result, Team};
 
 /// What changes rarely.
 pub(super) struct State {
@@ -42,16 +31,16 @@ pub(super) struct State {
 ///
 /// Dropping a window that has not been [freed](Self::free) fails it for the other ranks.
 pub struct Window {
-    pub(super) targets: Box<[Peer]>,
+    pub(super) targets: Targets,
     pub(super) epochs: Epochs,
-    /// Unset for as long as `no_locks` has always been true.
+    /// Those of this node, by seat. Unset for as long as `no_locks` has always been true.
     pub(super) locks: OnceLock<&'static [PartLock]>,
     /// Relaxed: it changes only in a collective call, which the program orders.
     pub(super) no_locks: AtomicBool,
-    pub(super) group: Group,
+    pub(super) team: Team,
     pub(super) flavor: Flavor,
-    /// Whether any target may be reached by ring.
-    pub(super) ringed: bool,
+    /// Whether any target may be reached by ring or by link.
+    pub(super) messaged: bool,
     pub(super) state: Mutex<State>,
     /// The origins whose complete the open post epoch still awaits.
     pub(super) origins: Mutex<Vec<usize>>,
@@ -74,14 +63,14 @@ pub struct Part {
 }
 
 impl Window {
+    fn own(&self) -> &Peer {
+        self.targets.at_hand(self.rank()).expect("a rank is in its own run")
+    }
+
+    /// For the safe API: the word that names the thread which is in a lock epoch on `rank`.
     #[inline(always)]
-    pub(super) fn target(&self, rank: usize) -> Result<&Peer> {
-        #[cold]
-        #[inline(never)]
-        fn no_such_rank(rank: usize, ranks: usize) -> Error {
-            Refusal::NoSuchRank { rank, ranks }.into()
-        }
-        self.targets.get(rank).ok_or_else(|| no_such_rank(rank, self.targets.len()))
+    pub(crate) fn turn(&self, rank: usize) -> Result<&AtomicUsize> {
+        Ok(&self.targets.get(rank)?.turn)
     }
 
     /// Whether a lock epoch on any single target is open.
@@ -92,7 +81,7 @@ impl Window {
     /// This process's rank.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.group.rank()
+        self.team.rank()
     }
 
     /// The number of ranks.
@@ -110,18 +99,18 @@ impl Window {
     /// This rank's first byte: null if it has none, or if the window is dynamic.
     #[inline]
     pub fn base(&self) -> *mut u8 {
-        self.targets[self.rank()].part.mapped()
+        self.own().part.mapped()
     }
 
     /// This rank's size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.targets[self.rank()].shape.size() as usize
+        self.own().shape.size() as usize
     }
 
     /// The size in bytes of `rank`'s part, mapped here or not.
     pub fn size_of(&self, rank: usize) -> Result<usize> {
-        Ok(self.target(rank)?.shape.size() as usize)
+        Ok(self.targets.describe(rank)?.0.size() as usize)
     }
 
     pub(crate) fn own_part(&self) -> Part {
@@ -130,7 +119,7 @@ impl Window {
 
     /// This rank's displacement unit.
     pub fn unit(&self) -> usize {
-        self.targets[self.rank()].shape.unit() as usize
+        self.own().shape.unit() as usize
     }
 
     /// The name that this rank gave the window; at first empty.
@@ -148,10 +137,17 @@ impl Window {
         if self.flavor == Flavor::Dynamic {
             return Err(Refusal::WrongFlavor { call: "a shared query", flavor: self.flavor }.into());
         }
-        let first =
-            || self.targets.iter().position(|target| target.direct.size() != 0).unwrap_or(0);
-        let Peer { direct, part, shape, .. } = self.target(rank.unwrap_or_else(first))?;
-        Ok(Part { base: part.mapped(), size: direct.size() as usize, unit: shape.unit() as usize })
+        let is_mapped = |&rank: &usize| self.is_mapped(rank);
+        let first = || self.team.group.ranks().iter().copied().find(is_mapped).unwrap_or(0);
+        let (shape, near) = self.targets.describe(rank.unwrap_or_else(first))?;
+        let (base, size) =
+            near.map_or((std::ptr::null_mut(), 0), |near| (near.part.mapped(), near.direct.size()));
+        Ok(Part { base, size: size as usize, unit: shape.unit() as usize })
+    }
+
+    /// Whether `rank` has bytes that are mapped here.
+    pub fn is_mapped(&self, rank: usize) -> bool {
+        matches!(self.targets.describe(rank), Ok((_, Some(near))) if near.direct.size() != 0)
     }
 
     /// The hints in force.
@@ -166,16 +162,15 @@ impl Window {
         let outcomes = pairs.into_iter().map(|(key, value)| own_hints.change(key, value));
         let unreadable = outcomes.fold(Ok(()), Result::and);
 
-        let all = agree(&self.group, Ok(own_hints.terms))?;
-        let terms = all.iter().fold(own_hints.terms, |terms, &other| terms.meet(other));
+        let terms = self.team.all_reduce(Ok(own_hints.terms), Terms::meet)?;
         if self.locks.get().is_none() && !terms.has(Flags::NO_LOCKS) {
-            let block = Self::lock_block(&self.group, terms);
-            let place =
-                block.as_ref().map(|block| block.as_ref().map_or(Place::NONE, Block::place));
-            let place = agree(&self.group, place.map_err(Error::clone))?[0];
-            lock(&self.state).lock_block = block?;
-            // The other ranks would take locks that this one knows nothing of.
-            self.find_locks(place).inspect_err(|_| self.group.give_up())?;
+            let place = |block: &Option<Block>| block.as_ref().map_or(Place::NONE, Block::place);
+            let (block, places) =
+                agree_on(&self.team, Self::lock_block(&self.team.group, terms), place, any)?;
+            lock(&self.state).lock_block = block;
+            // Otherwise the other ranks would take locks that this one knows nothing of.
+            let found = self.find_locks(places.near[0]).inspect_err(|_| self.team.give_up());
+            agree(&self.team, found.map(|()| 0u8), any)?;
         }
         self.no_locks.store(terms.has(Flags::NO_LOCKS), Relaxed);
         let mut state = lock(&self.state);
@@ -183,16 +178,19 @@ impl Window {
         Ok(unreadable?)
     }
 
-    /// On the first rank, the block for the locks, unless the hints save it.
+    /// On a node's first rank, the block for the locks, unless the hints save it.
     pub(super) fn lock_block(group: &Group, terms: Terms) -> Result<Option<Block>> {
-        let needed = group.rank() == 0 && !terms.has(Flags::NO_LOCKS);
+        let needed = group.own_seat() == 0 && !terms.has(Flags::NO_LOCKS);
         needed.then(|| PartLock::block(group.peers().len())).transpose()
     }
 
     pub(super) fn find_locks(&self, place: Place) -> Result<()> {
         if place != Place::NONE {
-            let locks = PartLock::all(&self.group, place)?;
+            let locks = PartLock::all(&self.team.group, place)?;
             self.locks.get_or_init(|| locks);
+            self.team
+                .station()
+                .inspect(|station| station.expose_lock(&locks[self.team.group.own_seat()]));
         }
         Ok(())
     }
@@ -216,15 +214,22 @@ impl Window {
 
     /// Removes the region that begins at `base` from a dynamic window.
     pub fn detach(&self, base: *mut u8) -> Result<()> {
-        self.exposure("detach")?.detach(base as u64)
+        self.exposure("detach")?.detach(base as u64).map(|()| self.quiesce_links())
+    }
+
+    /// Waits out the links that may have found memory in the window before now.
+    fn quiesce_links(&self) {
+        if self.team.station().is_some() {
+            farside_link::quiesce();
+        }
     }
 
     /// Checks that the window may be freed, and tells ranks that wait for this one that it will
     /// synchronize no more.
     pub(crate) fn leave(&self) -> Result<()> {
-        self.group.check()?;
+        self.team.check()?;
         self.epochs.check_free(self.any_locked())?;
-        self.group.leave();
+        self.team.leave(self.targets.touched());
         Ok(())
     }
 
@@ -232,7 +237,7 @@ impl Window {
     /// an epoch open this is refused, and the window stays usable.
     pub fn free(&self) -> Result<()> {
         self.leave()?;
-        self.group.disband()?;
+        self.team.disband()?;
         lock(&self.state).freed = true;
         Ok(())
     }
@@ -241,9 +246,15 @@ impl Window {
     /// Afterwards no result is written here, and no peer reaches memory that it does not map.
     pub(crate) fn abandon(&self) {
         if !lock(&self.state).freed {
-            self.group.give_up();
+            self.team.give_up();
             self.exposure.close();
-            self.targets.iter().for_each(|target| drop(target.part.complete(true)));
+            self.quiesce_links();
+            for target in self.targets.iter() {
+                match &target.remote {
+                    Some(remote) => remote.abandon(),
+                    None => drop(target.part.complete(true)),
+                }
+            }
         }
     }
 }

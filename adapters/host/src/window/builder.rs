@@ -1,6 +1,6 @@
 //! Creates typed windows of each flavor.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::{Inner, Owned, Window};
 use crate::job::Call;
 use crate::raw::{self, Hints, Memory, Options};
-use crate::{Flavor, Job, Result};
+use crate::{Error, ErrorClass, Flavor, Job, Result};
 
 /// A window's hints, from [`Job::with_hints`]. Each method is the [`Job`]'s of the same name.
 #[derive(Debug)]
@@ -36,12 +36,18 @@ impl<'job> Builder<'job, '_> {
             if memory.flavor() == Flavor::Dynamic { size_of::<T>().min(1) } else { size_of::<T>() }
                 as i64;
         let options = Options { memory, unit, hints, threads: true, veto };
-        job.collective(Call::Create, |group, serial| {
+        job.collective(Call::Create, |team, serial| {
             // SAFETY: the caller's promise. `end` withdraws the memory, which no peer maps.
-            let raw = unsafe { raw::Window::create(group, options, false)? };
+            let raw = unsafe { raw::Window::create(team, options, false) };
+            let raw = raw.map_err(|error| match (error.class(), memory.flavor()) {
+                (ErrorClass::Unreachable, Flavor::Shared) => {
+                    Error::new(ErrorClass::RmaShared, error)
+                }
+                _ => error,
+            })?;
             Ok(Window {
                 inner: Arc::new(Inner { raw, job, serial, ended: AtomicBool::new(false) }),
-                turns: (0..job.size()).map(|_| AtomicUsize::new(0)).collect(),
+
                 created: None,
                 attached: Mutex::default(),
             })

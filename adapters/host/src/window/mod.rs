@@ -9,8 +9,8 @@ pub use dynamic::Region;
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -23,8 +23,6 @@ use crate::{Flavor, Job, Local, Result, View, raw};
 /// Dropping a window frees it, which is collective: it waits until all ranks have dropped it.
 pub struct Window<'job, T> {
     inner: Arc<Inner<'job>>,
-    /// For each rank, the thread of this process that has it locked, or 0.
-    turns: Box<[AtomicUsize]>,
     /// The vector that a created window was given.
     created: Option<Owned<T>>,
     /// The vectors that are attached, by address.

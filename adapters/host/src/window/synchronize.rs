@@ -133,9 +133,8 @@ impl<T: Pod> Window<'_, T> {
         rank: usize,
         body: impl FnOnce(&Epoch<'env, T, Passive>) -> Result<R>,
     ) -> Result<R> {
-        let (window, ranks) = (self.raw(), self.turns.len());
-        let _turn =
-            Turn::take(self.turns.get(rank).ok_or(Refusal::NoSuchRank { rank, ranks })?, rank)?;
+        let window = self.raw();
+        let _turn = Turn::take(window.turn(rank)?, rank)?;
         window.lock(kind, rank, NONE)?;
         within(window, Some(rank), body, || window.unlock(rank))
     }

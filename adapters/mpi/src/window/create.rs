@@ -12,7 +12,7 @@ use crate::export::{Large, Out};
 use crate::handle::{Handle, HandlePlace, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Class, host};
-use crate::{errhandler, gpu, info, lifecycle, progress};
+use crate::{errhandler, fabric, gpu, info, lifecycle, progress};
 
 /// A communicator of the host's, for the length of one creation.
 struct Comm {
@@ -61,6 +61,15 @@ impl Communicator for Comm {
 
     fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> std::result::Result<(), Error> {
         self.exchange(mine, all).map_err(|failure| Error::new(ErrorClass::Other, failure))
+    }
+
+    fn accept_tcp(&self) -> std::result::Result<(), Error> {
+        match fabric::is_present() {
+            true => {
+                Err(Error::new(ErrorClass::Unreachable, "the host has a faster network than TCP"))
+            }
+            false => Ok(()),
+        }
     }
 }
 
@@ -116,7 +125,6 @@ impl Request {
                 result => result?,
             };
 
-        lifecycle::note_window()?;
         let group = result_of(|group| mpi::Comm_group(comm.handle, group))?;
         let reservation = reservation.expect("a veto fails the creation");
         let win = reservation.fill(|handle| Win::new(window, handle, group));
@@ -149,6 +157,8 @@ impl Request {
         if !route_is_forced && gpu::buffers_may_be_on_a_device(&pairs) {
             return Err(Error::new(ErrorClass::Unreachable, "a GPU runtime is loaded"));
         }
+        // The creation itself waits in farside, while another rank may need the host to move.
+        lifecycle::note_window().map_err(|failure| Error::new(ErrorClass::Other, failure))?;
         Reservation::new()
     }
 

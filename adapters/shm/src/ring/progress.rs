@@ -7,21 +7,49 @@ use std::time::{Duration, Instant};
 
 use super::inbound::{is_wanted, serve};
 use super::send_batches;
-use crate::{Error, Peer, Result, lock, stats, wait};
+use crate::{Error, Peer, Result, lock, network, stats, wait};
 
 /// How long to stay for another batch: about twice what a host takes to call again.
 const LINGER: Duration = Duration::from_nanos(1500);
+/// The same for a request from another machine: about two round trips.
+const NETWORK_LINGER: Duration = Duration::from_micros(25);
 /// The longest stay, so that the host's own traffic moves too.
 const LONGEST_STAY: Duration = Duration::from_micros(200);
 /// How long the progress thread stays awake after a batch.
 const THREAD_LINGER: Duration = Duration::from_micros(20);
 
-/// Serves until nothing has come for `linger`, and says whether anything did.
-fn stay(linger: Duration) -> bool {
+/// What a poll has served.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Served {
+    Nothing,
+    Ring,
+    Network,
+}
+
+#[inline(always)]
+fn serve_either() -> Served {
+    match (serve(), network::joined().is_some_and(|network| network.glance())) {
+        (_, true) => Served::Network,
+        (true, _) => Served::Ring,
+        _ => Served::Nothing,
+    }
+}
+
+/// Serves what has come by any route, and says whether anything had.
+pub(crate) fn serve_all() -> bool {
+    serve_either() != Served::Nothing
+}
+
+fn serve_rings() -> bool {
+    (0..128).fold(false, |served, _| serve() | served)
+}
+
+/// Calls `serve` until it has found nothing for `linger`, and says whether it found anything.
+fn stay(linger: Duration, serve: impl Fn() -> bool) -> bool {
     let arrived = Instant::now();
     let mut active = arrived;
     loop {
-        let served = (0..128).fold(false, |served, _| serve() | served);
+        let served = serve();
         let now = Instant::now();
         if served {
             active = now;
@@ -33,18 +61,18 @@ fn stay(linger: Duration) -> bool {
 }
 
 /// Serves this process's rings and sends its batches, for a caller that is polling for something.
-/// Returns whether a batch was served; with nothing to do it takes nanoseconds.
+/// With nothing to do it takes nanoseconds.
 #[inline]
-pub(crate) fn poll() -> bool {
+pub(crate) fn poll() -> Served {
     // This only tunes the yielding, so racing threads may lose updates.
     static IDLE_CALLS: AtomicU32 = AtomicU32::new(0);
 
     send_batches();
-    let served = serve();
+    let served = serve_either();
     if wait::is_crowded() {
         // A caller that never yields would keep the core from the rank that it waits for. A few
         // calls are just one passing through.
-        let idle = if served { 0 } else { IDLE_CALLS.load(Relaxed) + 1 };
+        let idle = if served != Served::Nothing { 0 } else { IDLE_CALLS.load(Relaxed) + 1 };
         IDLE_CALLS.store(idle % 16, Relaxed);
         if idle == 16 && !wait::is_in_host() {
             std::thread::yield_now();
@@ -64,10 +92,15 @@ pub fn progress() {
         let polls = &this.page.host_polls.0;
         polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
     }
-    if poll() && !wait::is_crowded() && !wait::is_in_host() {
+    let served = poll();
+    if served != Served::Nothing && !wait::is_crowded() && !wait::is_in_host() {
         // Staying delays the host's next message, so where batches come singly try it only rarely.
         let idle = IDLE_STAYS.load(Relaxed);
-        let paid = (idle < 4 || idle.is_multiple_of(16)) && stay(LINGER);
+        let paid = (idle < 4 || idle.is_multiple_of(16))
+            && match served {
+                Served::Network => stay(NETWORK_LINGER, serve_all),
+                _ => stay(LINGER, serve_rings),
+            };
         IDLE_STAYS.store(if paid { 0 } else { idle.wrapping_add(1) }, Relaxed);
     }
 }
@@ -78,30 +111,35 @@ pub fn start_progress_thread() -> Result<()> {
     static RUNNING: Mutex<bool> = Mutex::new(false);
     let (mut running, this) = (lock(&RUNNING), Peer::this()?);
     if !*running {
-        stats::expect_threads();
-        let thread = std::thread::Builder::new().name("farside".into());
-        thread
-            .spawn(move || run(this))
-            .map_err(|cause| Error::system("start the progress thread", cause))?;
+        spawn_helper("farside", move || run(this))?;
         *running = true;
     }
     Ok(())
 }
 
+/// Starts a thread of farside's own, which takes none of the program's signals.
+pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    stats::expect_threads();
+    // A thread inherits its maker's mask, so this leaves no moment in which it could take one.
+    // SAFETY: each set is filled before it is read.
+    let spawned = unsafe {
+        let (mut all, mut own) = std::mem::zeroed();
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, &raw mut own);
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const own, std::ptr::null_mut());
+        spawned
+    };
+    spawned.map(drop).map_err(|cause| Error::system("start a thread", cause))
+}
+
 fn run(this: &Peer) {
-    // The program's signal handlers expect to run on its own threads.
-    // SAFETY: the set is filled before it is read.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigfillset(&raw mut signals);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
-    }
     loop {
         this.page.progress_bell.0.sleep(None, || {
             // The sleeper's half of the bell's handshake; an origin fences after it posts.
             fence(SeqCst);
             is_wanted(this)
         });
-        while stay(if wait::is_crowded() { Duration::ZERO } else { THREAD_LINGER }) {}
+        while stay(if wait::is_crowded() { Duration::ZERO } else { THREAD_LINGER }, serve_rings) {}
     }
 }

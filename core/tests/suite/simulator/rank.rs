@@ -209,8 +209,8 @@ impl<'a, const FETCHES: usize, const LOCKS: usize> Rank<'a, FETCHES, LOCKS> {
         let (handle, link) = (self.handle(), &mut self.links[self.place.rank]);
         let (sent, grew) =
             match &mut self.tasks[0] {
-                // SAFETY: the program owns the buffers, which fit their layouts and outlive the link.
                 Task::Send(sending) => {
+                    // SAFETY: the program owns the buffers, which fit their layouts and outlive the link.
                     link.gather(|origin, batch| unsafe { sending.send(origin, batch) })
                 }
                 Task::Stream(data) => {

@@ -10,7 +10,9 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::each(Flavor::TYPED, an_operation_is_counted_once_on_its_route).at(&[2]),
         Case::once(an_operation_on_the_own_rank_needs_no_message),
-        Case::once(a_listening_target_serves_and_a_busy_one_is_stood_in_for).at(&[2]),
+        Case::once(a_listening_target_serves_and_a_busy_one_is_stood_in_for)
+            .at(&[2])
+            .within_a_node(),
         Case::once(messages_are_counted_by_kind).at(&[2]),
         Case::once(timers_run_only_when_asked_for).at(&[2]),
     ]
@@ -32,7 +34,8 @@ fn rise<const N: usize>(
     Ok(rises)
 }
 
-const ROUTES: [&str; 3] = ["direct_operations", "ring_operations", "cross_memory_operations"];
+const ROUTES: [&str; 4] =
+    ["direct_operations", "ring_operations", "cross_memory_operations", "tcp_operations"];
 
 fn an_operation_is_counted_once_on_its_route(world: &World, flavor: Flavor) -> Result {
     const LONG: usize = 1 << 20;
@@ -43,9 +46,10 @@ fn an_operation_is_counted_once_on_its_route(world: &World, flavor: Flavor) -> R
             Ok(window.fence(|epoch| epoch.put(&vec![1; len], right, parts.at(right, 0)))?)
         })?;
         let expected = match world.route {
-            _ if flavor.is_mapped() => [2, 0, 0],
-            Route::Shm if len == LONG => [0, 0, 2],
-            Route::Shm | Route::ShmRefused => [0, 2, 0],
+            _ if !world.is_near(flavor, right) => [0, 0, 0, 2],
+            _ if flavor.is_mapped() => [2, 0, 0, 0],
+            Route::Shm if len == LONG => [0, 0, 2, 0],
+            _ => [0, 2, 0, 0],
         };
         assert_eq!(counted, expected, "a put of {len} bytes");
     }
@@ -57,7 +61,7 @@ fn an_operation_on_the_own_rank_needs_no_message(world: &World) -> Result {
         let ((window, parts), rank) = (flavor.window::<u8>(world, 1)?, world.rank());
         let put =
             || Ok(window.lock(Shared, rank, |epoch| epoch.put(&[1], rank, parts.at(rank, 0)))?);
-        assert_eq!(rise(world, ROUTES, put)?, [world.size() as u64, 0, 0], "{flavor:?}");
+        assert_eq!(rise(world, ROUTES, put)?, [world.size() as u64, 0, 0, 0], "{flavor:?}");
     }
     Ok(())
 }
@@ -72,7 +76,7 @@ fn a_listening_target_serves_and_a_busy_one_is_stood_in_for(world: &World) -> Re
 
     let (stand_in, other) = match world.route {
         Route::Shm => ("takeovers", "progress_wakes"),
-        Route::ShmRefused => ("progress_wakes", "takeovers"),
+        _ => ("progress_wakes", "takeovers"),
     };
     let before = counter(stand_in);
     world.with_target(Target::Busy, || {
@@ -124,7 +128,8 @@ fn messages_are_counted_by_kind(world: &World) -> Result {
         })?;
         assert!(sums == 2 && fragments >= 2, "{sums} accumulates had {fragments} later fragments");
     }
-    assert!(counter("ring_high_water") > 1 && counter("fetch_high_water") > 0);
+    assert!(counter("ring_high_water") > 1 || world.route.spans_nodes());
+    assert!(counter("fetch_high_water") > 0);
     assert_eq!([counter("windows"), counter("window_creation_count")], [1, 1]);
     Ok(())
 }

@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
         Case::once(a_stopped_rank_is_waited_for).at(&[2]),
         Case::once(test_notices_an_origin_that_left).at(&[3]),
         Case::once(a_slow_rank_leaves_a_failed_creation_harmlessly).at(&[2]),
-        Case::once(a_broken_ring_does_nothing_after_its_epoch).at(&[2]),
+        Case::once(a_broken_ring_does_nothing_after_its_epoch).at(&[2]).within_a_node(),
     ]
 }
 
@@ -77,7 +77,9 @@ fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
     let windows: Vec<_> =
         Flavor::ALL.iter().map(|&flavor| doomed(world, flavor)).collect::<Result<_>>()?;
     if world.rank() == 1 {
-        windows.iter().try_for_each(|window| window.lock(Exclusive, 0, NONE))?;
+        windows
+            .iter()
+            .try_for_each(|window| window.lock(Exclusive, 0, NONE).and(window.flush(0)))?;
     }
     world.barrier()?;
     if world.rank() == 1 {
@@ -86,7 +88,8 @@ fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
     std::thread::scope(|scope| {
         for window in windows {
             scope.spawn(|| {
-                refused(window.lock(Exclusive, 0, NONE), ProcFailed, DIED);
+                let held = window.lock(Exclusive, 0, NONE).and_then(|()| window.unlock(0));
+                refused(held, ProcFailed, DIED);
                 refused(window.lock(Shared, 0, NONE), ProcFailed, DIED);
                 refused(window.lock_all(NONE), ProcFailed, DIED);
             });
@@ -180,12 +183,14 @@ fn a_slow_rank_leaves_a_failed_creation_harmlessly(world: &World) -> Result {
         }
     }
 
-    let (memory, moved_on) = (Memory::Allocate { size: 1 << 45 }, Board::new(world)?);
+    let (memory, moved_on) = (Memory::Allocate { size: 1024 }, Board::new(world)?);
     let hints = Hints::new(memory.flavor());
-    let options = Options { memory, unit: 1, hints, threads: true, veto: None };
+    let veto =
+        (world.rank() == 0).then(|| farside::Error::new(NoMem, "too many bytes were requested"));
+    let options = Options { memory, unit: 1, hints, threads: true, veto };
     // SAFETY: no memory is given.
     let outcome = unsafe { raw::Window::new(&Slow(Ranks(world), &moved_on), options) };
-    refused(outcome, NoMem, "more");
+    refused(outcome, NoMem, "bytes were requested");
     // Whatever the creation gave back is among these.
     let blocks = [512, 1024, 2048, 4096].map(|len| (raw::alloc_mem(len as i64, 64), len));
     moved_on.raise();

@@ -80,23 +80,21 @@ impl Queue {
         Ok(Self { asked: Board::new(world)?, pids: world.all_gather(std::process::id())? })
     }
 
-    /// Waits until the ranks below `rank` hold or await their locks. A rank that has said that it
-    /// is about to ask, and then sleeps, is in the queue.
-    fn await_those_before(&self, rank: usize) {
-        self.asked.await_count(rank);
-        system::until(|| rank == 1 || system::state(self.pids[rank - 1]) == Some('S'));
-    }
-
     /// For the other ranks, right before they ask.
     fn join(&self, rank: usize) {
-        self.await_those_before(rank);
+        self.asked.await_count(2 * rank - 1);
         self.asked.raise();
     }
 
-    /// For rank 0, while it holds its lock.
-    fn await_all(&self) {
-        self.asked.raise();
-        self.await_those_before(self.pids.len());
+    /// For rank 0, while it holds its lock. A rank that has said that it is about to ask, and then
+    /// sleeps, is in the queue once this rank has served the `messages` that it sends here.
+    fn await_all(&self, messages: impl Fn(usize) -> u64) {
+        for (rank, &pid) in self.pids.iter().enumerate().skip(1) {
+            let served = counter("control_count") + messages(rank);
+            self.asked.raise();
+            self.asked.await_count(2 * rank);
+            system::until(|| system::state(pid) == Some('S') && counter("control_count") >= served);
+        }
     }
 }
 
@@ -110,12 +108,15 @@ fn locks_are_granted_in_turn_and_readers_together(world: &World, flavor: Flavor)
     if rank != 0 {
         queue.join(rank);
     }
-    window.lock(KINDS[rank], 0, |_| {
+    window.lock(KINDS[rank], 0, |epoch| {
+        if !world.is_near(flavor, 0) {
+            epoch.flush(0)?;
+        }
         let place = granted.raise();
         assert!(together.contains(&place), "rank {rank} was granted in place {place}");
         granted.await_count(together.end);
         if rank == 0 {
-            queue.await_all();
+            queue.await_all(|rank| if world.is_near(flavor, rank) { 0 } else { 2 });
         }
         assert_eq!(granted.count(), together.end, "a lock was granted beside rank {rank}'s");
         Ok(())
@@ -128,8 +129,9 @@ fn lock_alls_do_not_deadlock_behind_writers(world: &World, flavor: Flavor) -> Re
     let (queue, rank) = (Queue::new(world)?, world.rank());
     if rank == 0 {
         window.lock(Shared, 0, |_| {
-            window.lock(Shared, 7, |_| {
-                queue.await_all();
+            window.lock(Shared, 7, |epoch| {
+                epoch.flush(7)?;
+                queue.await_all(|_| 0);
                 Ok(())
             })
         })?;
@@ -165,13 +167,16 @@ fn locks_on_different_ranks_nest(world: &World, flavor: Flavor) -> Result {
 fn a_lock_all_sends_nothing_to_untouched_ranks(world: &World, flavor: Flavor) -> Result {
     let (mut window, parts) = flavor.window::<u8>(world, 1)?;
     let handled = || counter("control_count") + counter("put_count");
-    let before = handled();
+    let (untouched, before) = (handled(), counter("round_trips"));
     world.barrier()?;
     if world.rank() == 0 {
         window.lock_all(|epoch| epoch.put(&[1], 1, parts.at(1, 0)).and(epoch.flush_all()))?;
+        // A lock on another node always comes with a flush.
+        assert_eq!(counter("round_trips") - before, (!world.is_near(flavor, 1)).into());
     }
     world.barrier()?;
-    assert!(world.rank() != 2 || handled() == before);
+    // Between nodes, the barriers themselves may send probes.
+    assert!(world.rank() != 2 || world.route.spans_nodes() || handled() == untouched);
     assert_eq!(parts.local(&mut window)?[0], (world.rank() == 1).into());
     Ok(())
 }

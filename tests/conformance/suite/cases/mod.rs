@@ -9,6 +9,7 @@ mod hints;
 mod locks;
 mod memory;
 mod model;
+mod network;
 mod resources;
 mod safety;
 mod synchronization;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Case> {
         locks::cases(),
         memory::cases(),
         model::cases(),
+        network::cases(),
         resources::cases(),
         safety::cases(),
         synchronization::cases(),

@@ -17,7 +17,8 @@ pub fn cases() -> Vec<Case> {
             &[Flavor::Allocate, Flavor::Shared, Flavor::Hardware],
             direct_operations_make_no_system_call,
         )
-        .at(&[2]),
+        .at(&[2])
+        .within_a_node(),
         Case::once(a_waiting_rank_uses_under_a_hundredth_of_a_core).at(&[3]),
         Case::once(live_windows_by_the_65536_share_descriptors_and_mappings).at(&[2]),
         Case::once(a_million_regions_share_descriptors_and_mappings).at(&[2]),
@@ -105,6 +106,12 @@ fn a_waiting_rank_uses_under_a_hundredth_of_a_core(world: &World) -> Result {
     Ok(())
 }
 
+/// Ranks of different nodes open each other's memory for their first shared window.
+fn holdings_once_met(world: &World) -> Result<Holdings> {
+    drop(world.allocate_shared::<u8>(1)?);
+    Holdings::now()
+}
+
 #[track_caller]
 fn assert_few_more(before: Holdings) -> Result {
     let after = Holdings::now()?;
@@ -116,7 +123,7 @@ fn assert_few_more(before: Holdings) -> Result {
 }
 
 fn live_windows_by_the_65536_share_descriptors_and_mappings(world: &World) -> Result {
-    let before = Holdings::now()?;
+    let before = holdings_once_met(world)?;
     let flavors = [Flavor::Allocate, Flavor::Shared, Flavor::Create, Flavor::Dynamic];
     let make = |index: usize| flavors[index % 4].window::<usize>(world, 1);
     let mut windows: Vec<_> = (0..65_536).map(make).collect::<Result<_>>()?;
@@ -134,7 +141,8 @@ fn live_windows_by_the_65536_share_descriptors_and_mappings(world: &World) -> Re
 
 fn a_million_regions_share_descriptors_and_mappings(world: &World) -> Result {
     const REGIONS: usize = 1_000_000;
-    let (window, before) = (Bytes::new(world, Flavor::Dynamic, 2 * REGIONS)?, Holdings::now()?);
+    let (window, before) =
+        (Bytes::new(world, Flavor::Dynamic, 2 * REGIONS)?, holdings_once_met(world)?);
     if world.rank() == 0 {
         window.detach(window.first())?;
         for index in 0..REGIONS {
@@ -145,7 +153,9 @@ fn a_million_regions_share_descriptors_and_mappings(world: &World) -> Result {
     let sample = || (0..2 * REGIONS).step_by(999);
     world.with_target(Target::Listening, || {
         window.lock(Shared, 0, NONE)?;
-        sample().for_each(|at| assert_eq!(window.put(&[1], 0, at).is_ok(), at % 2 == 0));
+        sample().for_each(|at| {
+            assert_eq!(window.verdict(0, window.put(&[1], 0, at)).is_ok(), at % 2 == 0)
+        });
         window.unlock(0)
     })?;
     let bytes = window.contents();

@@ -74,7 +74,11 @@ fn a_shared_query_gives_what_is_mapped(world: &World, flavor: Flavor) -> Result 
         .map(|rank| window.shared_query(Some(rank)))
         .collect::<farside::Result<_>>()?;
     for (rank, part) in parts.iter().enumerate() {
-        let size = if flavor.is_mapped() || rank == world.rank() { len(rank) } else { 0 };
+        let size = if (flavor.is_mapped() && world.is_near(flavor, rank)) || rank == world.rank() {
+            len(rank)
+        } else {
+            0
+        };
         assert_eq!((part.size, part.unit, part.base.is_null()), (size, 1, size == 0));
         // SAFETY: the query says that so many bytes are mapped there.
         assert!((0..size).all(|at| unsafe { part.base.add(at).read() } == rank as u8 + 1));
@@ -179,7 +183,10 @@ fn regions_come_and_go(world: &World) -> Result {
                     "put reaches address {:#x}, which rank {right} has not attached",
                     gone.at(0)
                 );
-                refused(epoch.put(&[9], right, gone.at(0)), ErrorClass::RmaRange, &message);
+                let put = epoch.put(&[9], right, gone.at(0));
+                let at_once = !world.target_checks(Flavor::Dynamic, right);
+                assert_eq!(put.is_err(), at_once);
+                refused(put.and(epoch.fence()), ErrorClass::RmaRange, &message);
                 let whole = Layout::contiguous(kept.len())?;
                 epoch.accumulate_with(
                     &vec![10; kept.len()],

@@ -15,6 +15,7 @@ pub struct Bytes {
     len: usize,
     /// The displacement of each rank's first byte.
     starts: Vec<i64>,
+    target_checks: Vec<bool>,
     /// After the window, which must go first.
     _memory: Own,
 }
@@ -73,6 +74,9 @@ impl Bytes {
             base: base as usize,
             len,
             starts: world.all_gather(start)?,
+            target_checks: (0..world.size())
+                .map(|rank| world.target_checks(flavor, rank))
+                .collect(),
             _memory: own,
         })
     }
@@ -85,6 +89,12 @@ impl Bytes {
     /// This rank's first byte, also on a dynamic window.
     pub fn first(&self) -> *mut u8 {
         self.base as *mut u8
+    }
+
+    /// The outcome of an operation in a passive epoch on `rank`. Where only the target can refuse it,
+    /// that takes a flush.
+    pub fn verdict(&self, rank: usize, issued: farside::Result<()>) -> farside::Result<()> {
+        issued.and_then(|()| if self.target_checks[rank] { self.flush(rank) } else { Ok(()) })
     }
 
     /// A copy of this rank's part.

@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::sync::Arc;
 
-use super::{Flavor, Result, World};
+use super::{Flavor, Result, Route, World};
 
 /// The part of a case that every rank runs.
 type Body = dyn Fn(&World) -> Result + Send + Sync;
@@ -14,6 +14,8 @@ pub struct Case {
     pub name: &'static str,
     /// The sizes of its jobs.
     pub ranks: &'static [usize],
+    /// Whether it is about something that a route has.
+    pub concerns: fn(Route) -> bool,
     /// What the launcher must report, if the case ends one rank on purpose.
     pub casualty: Option<&'static str>,
     pub body: Arc<Body>,
@@ -37,12 +39,31 @@ impl Case {
 
     fn named<F>(body: Arc<Body>) -> Self {
         let name = type_name::<F>().trim_start_matches("conformance::cases::");
-        Self { name, ranks: &[1, 2, 3, 8], casualty: None, body }
+        Self { name, ranks: &[1, 2, 3, 8], concerns: |_| true, casualty: None, body }
     }
 
     /// Runs only at these job sizes.
     pub fn at(self, ranks: &'static [usize]) -> Self {
         Self { ranks, ..self }
+    }
+
+    /// Is about the routes within a node.
+    pub fn within_a_node(self) -> Self {
+        Self { concerns: |route| !route.spans_nodes(), ..self }
+    }
+
+    /// Is about the routes between nodes.
+    pub fn between_nodes(self) -> Self {
+        Self { concerns: Route::spans_nodes, ..self }
+    }
+
+    /// The sizes of its jobs on `route`.
+    pub fn sizes(&self, route: Route) -> Vec<usize> {
+        self.ranks
+            .iter()
+            .copied()
+            .filter(|&ranks| (self.concerns)(route) && route.suits(ranks))
+            .collect()
     }
 
     /// Expects one rank not to finish, and the launcher to say `report`.

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 
 use libtest_mimic::Failed;
 
-use super::Case;
+use super::{Case, Route};
 
 pub const AS_LAUNCHER: &str = "--as-launcher";
 pub const AS_RANK: &str = "--as-rank";
@@ -26,6 +26,7 @@ pub fn run(test: &str, case: &Case, ranks: usize) -> Result<(), Failed> {
         .current_dir(&directory)
         .env("TMPDIR", directory.path())
         .env_remove("FARSIDE_ROUTE")
+        .env_remove("FARSIDE_NODE")
         .env_remove("FARSIDE_STATS")
         .output()?;
     let [said, log] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
@@ -49,13 +50,13 @@ pub fn run(test: &str, case: &Case, ranks: usize) -> Result<(), Failed> {
 }
 
 /// Is the launcher. When the alarm kills it, its ranks die too.
-pub fn launch(test: &str, ranks: usize) -> ExitCode {
+pub fn launch(test: &str, route: Route, ranks: usize) -> ExitCode {
     nix::unistd::alarm::set(TIME_LIMIT);
     let program = current_exe().expect("this program's path");
-    let outcome = farside_launch::run(ranks, |_| {
-        let mut rank = Command::new(&program);
-        rank.args([AS_RANK, test]);
-        rank
+    let outcome = farside_launch::run(ranks, |rank| {
+        let mut command = route.command(&program, rank);
+        command.args([AS_RANK, test]);
+        command
     });
     let outcome = outcome.expect("the job starts");
     eprintln!("{outcome}");

@@ -1,5 +1,8 @@
 //! The routes that every case runs on, and how the counters show that one did the work.
 
+use std::ffi::OsStr;
+use std::process::Command;
+
 use seccompiler::SeccompAction::{Allow, Errno};
 
 use super::{Flavor, Result, counter, system};
@@ -11,41 +14,90 @@ pub enum Route {
     Shm,
     /// The same where the kernel refuses the cross-memory calls, as in many containers.
     ShmRefused,
+    /// TCP between all ranks.
+    Tcp,
+    /// Two ranks to a node, and TCP between the nodes. If `CONFORMANCE_HOSTS` names four network
+    /// namespaces, those are the nodes.
+    Mixed,
 }
 
+/// Each rank's node on the mixed route. Some nodes' ranks are not consecutive.
+const NODES: [usize; 8] = [0, 0, 1, 2, 1, 2, 3, 3];
+
 impl Route {
-    pub const ALL: [Self; 2] = [Self::Shm, Self::ShmRefused];
+    pub const ALL: [Self; 4] = [Self::Shm, Self::ShmRefused, Self::Tcp, Self::Mixed];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
             Self::ShmRefused => "shm_refused",
+            Self::Tcp => "tcp",
+            Self::Mixed => "mixed",
         }
+    }
+
+    /// The node of `rank`.
+    pub fn node(self, rank: usize) -> usize {
+        match self {
+            Self::Shm | Self::ShmRefused => 0,
+            Self::Tcp => rank,
+            Self::Mixed => NODES[rank],
+        }
+    }
+
+    pub fn spans_nodes(self) -> bool {
+        !matches!(self, Self::Shm | Self::ShmRefused)
+    }
+
+    /// Whether a job of `ranks` would try anything here that it does not on shared memory.
+    pub fn suits(self, ranks: usize) -> bool {
+        !self.spans_nodes() || self.node(ranks - 1) != 0
+    }
+
+    /// What starts `program` as `rank`.
+    pub fn command(self, program: impl AsRef<OsStr>, rank: usize) -> Command {
+        let mut command = Command::new(&program);
+        match (self, std::env::var("CONFORMANCE_HOSTS")) {
+            (Self::Shm | Self::ShmRefused, _) => &mut command,
+            (Self::Tcp, _) => command.env("FARSIDE_ROUTE", "tcp"),
+            (Self::Mixed, Err(_)) => command.env("FARSIDE_NODE", NODES[rank].to_string()),
+            (Self::Mixed, Ok(hosts)) => {
+                let host = hosts.split_whitespace().nth(NODES[rank]).expect("four hosts");
+                command = Command::new("ip");
+                command.args(["netns", "exec", host]).arg(program)
+            }
+        };
+        command
     }
 
     /// Puts this process on the route, before it joins its job.
     pub fn enter(self) -> Result {
-        match self {
-            Self::Shm => Ok(()),
-            Self::ShmRefused => {
-                let calls = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
-                system::filter_calls(&calls, Errno(libc::EPERM as u32), Allow)
-            }
+        if self == Self::ShmRefused {
+            let calls = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
+            system::filter_calls(&calls, Errno(libc::EPERM as u32), Allow)?;
         }
+        Ok(())
     }
 
-    /// This process's operations so far: direct, by ring, and by cross-memory call.
-    pub fn traffic(self) -> [u64; 3] {
+    /// This process's operations so far: direct, by ring, by cross-memory call, and over TCP.
+    pub fn traffic(self) -> [u64; 4] {
         let by_call = counter("cross_memory_operations") + counter("takeovers");
-        [counter("direct_operations"), counter("ring_operations"), by_call]
+        [
+            counter("direct_operations"),
+            counter("ring_operations"),
+            by_call,
+            counter("tcp_operations"),
+        ]
     }
 
     /// Checks the [`traffic`](Self::traffic) of a whole job of `ranks` on windows of `flavor`.
-    pub fn check(self, flavor: Flavor, ranks: usize, [direct, ring, by_call]: [u64; 3]) {
-        if flavor.is_mapped() || ranks == 1 {
-            assert_eq!((ring, by_call), (0, 0), "mapped memory needs no message");
-        } else {
-            assert!(direct == 0 || ring + by_call > 0, "no operation left its origin");
+    pub fn check(self, flavor: Flavor, ranks: usize, [direct, ring, by_call, tcp]: [u64; 4]) {
+        let spans_nodes = self.spans_nodes() && flavor != Flavor::Shared;
+        let has_rings = ranks > 1 && !flavor.is_mapped() && self != Self::Tcp;
+        assert!(spans_nodes || tcp == 0, "one node needs no TCP");
+        assert!(has_rings || ring + by_call == 0, "no ring is needed");
+        if has_rings || (spans_nodes && self == Self::Tcp) {
+            assert!(direct == 0 || ring + by_call + tcp > 0, "no operation left its origin");
         }
         if self == Self::ShmRefused {
             assert_eq!(by_call, 0, "the cross-memory calls are refused");

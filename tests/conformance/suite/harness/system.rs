@@ -37,6 +37,13 @@ impl Holdings {
     }
 }
 
+/// The most memory that this process has had resident.
+pub fn peak_resident_kib() -> Result<usize> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
+    Ok(peak.unwrap_or_default().parse()?)
+}
+
 /// The processor time that all threads of this process have used.
 pub fn cpu_time() -> Result<Duration> {
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;

@@ -55,6 +55,16 @@ impl World {
         self.size() - 1
     }
 
+    /// Whether `rank` shares this rank's node in a window of `flavor`.
+    pub fn is_near(&self, flavor: Flavor, rank: usize) -> bool {
+        flavor == Flavor::Shared || self.route.node(rank) == self.route.node(self.rank())
+    }
+
+    /// Whether only `rank` itself can tell that an access to it is out of range.
+    pub fn target_checks(&self, flavor: Flavor, rank: usize) -> bool {
+        flavor.is_dynamic() && !self.is_near(flavor, rank)
+    }
+
     /// The sum of every rank's `value`.
     pub fn sum(&self, value: u64) -> Result<u64> {
         Ok(self.job.all_gather(value)?.iter().sum())

@@ -20,7 +20,7 @@ use crate::cross_memory::Gather;
 use crate::latch::{Held, Latch};
 use crate::pool::Block;
 use crate::stats::{self, Recorder};
-use crate::{Error, Peer, Result, lock};
+use crate::{Error, Peer, Result, lock, network};
 
 /// The fetches that can await their replies.
 const FETCHES: usize = 1024;
@@ -194,6 +194,9 @@ impl Outbound {
 pub(crate) fn send_batches() {
     if UNSENT.load(Relaxed) && UNSENT.swap(false, Acquire) {
         LANES.iter().for_each(Outbound::dispatch);
+    }
+    if let Some(network) = network::joined() {
+        network.send();
     }
 }
 

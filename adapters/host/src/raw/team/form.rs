@@ -1,0 +1,178 @@
+//! Forms a team: finds which ranks share a node, and joins them to each other and to the rest.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use farside_core::window::Handle;
+use farside_link::{Directory, Station};
+use farside_shm::pool::Place;
+use farside_shm::{Group, GroupBlock, Identity, Peer};
+use farside_tcp::Reach;
+
+use super::agree::{Exchange, Outside, agree, agree_on, any};
+use super::roster::{Contact, Roster};
+use super::{Abroad, Team};
+use crate::raw::{Communicator, Error, ErrorClass, Result, Route, settings};
+
+/// What each rank first tells all the others.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    identity: Identity,
+    /// Equal in ranks that share memory unless a route is forced.
+    node: u64,
+    route: u64,
+}
+
+impl Card {
+    fn own() -> Result<Self> {
+        let (settings, identity) = (settings()?, Peer::this()?.identity());
+        let mut node = DefaultHasher::new();
+        (identity.machine(), identity.host(), rustix::process::geteuid().as_raw(), settings.node)
+            .hash(&mut node);
+        Ok(Self { identity, node: node.finish(), route: settings.route as u64 })
+    }
+}
+
+/// What a rank brings to a new team's first round.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Proposal {
+    /// On a node's first rank, the group's block.
+    block: Place,
+    /// On the first rank of all, what to call the team on links.
+    name: u64,
+}
+
+/// The route that any rank forces.
+fn forced_route(cards: &[Card]) -> Result<Route> {
+    let mut forced = cards.iter().enumerate().filter(|(_, card)| card.route != Route::Auto as u64);
+    let Some((first, card)) = forced.next() else { return Ok(Route::Auto) };
+    match forced.find(|(_, other)| other.route != card.route) {
+        None => Ok(Route::ALL[card.route as usize].1),
+        Some((second, _)) => Err(Error::new(
+            ErrorClass::Arg,
+            format_args!("FARSIDE_ROUTE differs between ranks {first} and {second}"),
+        )),
+    }
+}
+
+fn unreachable(rank: usize, why: Error) -> Error {
+    Error::new(ErrorClass::Unreachable, format_args!("no route leads to rank {rank}: {why}"))
+}
+
+impl Team {
+    /// Forms a team with the other `ranks`, who are not needed afterwards.
+    pub fn new(ranks: &dyn Communicator) -> Result<Self> {
+        Self::form(ranks, false, Ok(()))
+    }
+
+    /// Like [`new`](Self::new). If the ranks must be `together` they all share memory, whatever the
+    /// settings. Any rank's failed `check` fails them all.
+    pub(crate) fn form(
+        ranks: &dyn Communicator,
+        together: bool,
+        check: Result<()>,
+    ) -> Result<Self> {
+        if let Some(team) = ranks.team().filter(|team| !together || team.abroad.is_none()) {
+            let members =
+                team.group.ranks().iter().copied().zip(team.group.peers().iter().copied());
+            let roster = team.abroad.as_ref().map(|abroad| &abroad.roster);
+            return Self::assemble(team, team.size, check.map(|()| members.collect()), roster);
+        }
+
+        let (rank, everyone) = (ranks.rank(), Outside { ranks, near: None });
+        let cards = agree(&everyone, check.and_then(|()| Card::own()), any)?.near;
+        // Ranks of different versions disagree on who is wrong, but all fail here.
+        for (rank, card) in cards.iter().enumerate() {
+            card.identity.check_version().map_err(|why| unreachable(rank, why))?;
+            card.identity.note();
+        }
+        let route = forced_route(&cards)?;
+        let node = |rank: usize| match route {
+            _ if together => 0,
+            Route::Auto => cards[rank].node,
+            Route::Shm => 0,
+            Route::Tcp => rank as u64,
+        };
+        let near: Vec<_> = (0..cards.len()).filter(|&other| node(other) == node(rank)).collect();
+        let members = near.iter().map(|&rank| Ok((rank, Peer::meet(cards[rank].identity, rank)?)));
+        let mut members: Result<Vec<_>> = members.collect();
+
+        let mut roster = None;
+        if near.len() != cards.len() {
+            let accepted = if route == Route::Auto { ranks.accept_tcp() } else { Ok(()) };
+            let contacts = agree(&everyone, accepted.and_then(|()| listen(&cards)), any)?.near;
+            let mut nodes = BTreeSet::new();
+            let leaders = (0..cards.len()).filter(|&rank| nodes.insert(node(rank)));
+            let roster =
+                roster.insert(Roster::shared(&contacts, leaders.map(|rank| rank as u32).collect()));
+            members = members.and_then(|members| try_network(roster, rank).map(|()| members));
+        }
+        Self::assemble(&Outside { ranks, near: Some(&near) }, cards.len(), members, roster.as_ref())
+    }
+
+    /// Makes a team of `size` ranks, of which `members` are on this node.
+    fn assemble(
+        ranks: &dyn Exchange,
+        size: usize,
+        members: Result<Vec<(usize, &'static Peer)>>,
+        roster: Option<&Arc<Roster>>,
+    ) -> Result<Self> {
+        let rank = ranks.rank();
+        loop {
+            let prepared = members.clone().and_then(|members| {
+                let block =
+                    (members[0].0 == rank).then(|| GroupBlock::new(members.len())).transpose()?;
+                Ok((members, block))
+            });
+            let propose = |(_, block): &(_, Option<GroupBlock>)| Proposal {
+                block: block.as_ref().map_or(Place::NONE, GroupBlock::place),
+                name: if rank == 0 { RandomState::new().hash_one(()) } else { 0 },
+            };
+            let meet = |a: Proposal, b: Proposal| Proposal { name: a.name | b.name, ..a };
+            let ((members, block), proposals) = agree_on(ranks, prepared, propose, meet)?;
+
+            let seat = members.partition_point(|&(other, _)| other < rank);
+            let join = || Group::join(members.clone(), seat, size, proposals.near[0].block);
+            let joined = join().and_then(|group| {
+                let mut team = Self { group, rank, size, abroad: None };
+                if let Some(roster) = roster {
+                    let name = Handle(proposals.all.name as u32);
+                    let station = Station::open(name, join()?, Arc::clone(roster) as _);
+                    let node = roster.leaders.binary_search(&(rank as u32)).ok();
+                    team.abroad =
+                        station.map(|station| Abroad::new(station, Arc::clone(roster), node));
+                }
+                Ok(team)
+            });
+            let name_is_taken = |team: &Self| u8::from(roster.is_some() && team.abroad.is_none());
+            let (mut team, taken) = agree_on(ranks, joined, name_is_taken, u8::max)?;
+            if taken.all == 0 {
+                team.group.keep(block);
+                return Ok(team);
+            }
+        }
+    }
+}
+
+/// Listens for the ranks with these `cards`.
+fn listen(cards: &[Card]) -> Result<Contact> {
+    let settings = settings()?;
+    let one_host = cards.iter().all(|card| card.identity.host() == cards[0].identity.host());
+    let reach = if one_host { Reach::Loopback } else { Reach::Network(settings.interface) };
+    let (endpoint, addresses) = farside_tcp::listen(reach, settings.timeout)?;
+    Ok(Contact { endpoint, addresses })
+}
+
+/// On a node's first rank, connects to the node that it will signal first. So a network that does
+/// not work shows while the ranks can still agree on that.
+fn try_network(roster: &Roster, rank: usize) -> Result<()> {
+    let Ok(node) = roster.leaders.binary_search(&(rank as u32)) else { return Ok(()) };
+    let first = farside_core::collective::rounds(node, roster.leaders.len()).take(1);
+    first.map(|round| roster.leaders[round.to] as usize).try_for_each(|leader| {
+        roster.link(leader).connected().map_err(|why| unreachable(leader, why))
+    })
+}

@@ -1,0 +1,28 @@
+//! The host's side of farside's routes that carry messages. Programs use the `farside` crate.
+//!
+//! An adapter supplies [`Channel`]s, which are plain byte streams. Each carries one origin's
+//! requests to one target, and the replies back:
+//!
+//! | At the origin | At the target |
+//! |---|---|
+//! | A [`Link`] runs the core's origin engine for all the windows that the two share | [`serve`] runs its target engine |
+//! | A [`Remote`] is one window's part there, and its lock | A [`Station`] is one window's part here, and its signals |
+//!
+//! A thread that waits anywhere in farside polls the channels. While none does, a progress thread
+//! sleeps on them, so a target that computes is served all the same.
+
+mod channel;
+mod inbound;
+mod link;
+mod port;
+mod reactor;
+mod remote;
+mod station;
+pub mod stats;
+
+pub use channel::{Channel, Span};
+pub use inbound::{OFFER, serve};
+pub use link::Link;
+pub use reactor::start;
+pub use remote::{Overseer, Remote, settle_deferred_lock};
+pub use station::{Directory, Station, quiesce};

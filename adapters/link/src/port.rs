@@ -1,0 +1,171 @@
+//! One end of a channel, with a buffer for each direction.
+
+use std::io::{self, ErrorKind};
+
+use farside_core::collective::Fate;
+
+use crate::reactor::{self, Interest, Source};
+use crate::{Channel, Span, stats};
+
+/// The largest batch. It stays in the cache between the engine's copy and the kernel's.
+pub(crate) const CAPACITY: usize = 64 << 10;
+
+/// How much a read takes until one has shown that more is coming. The start of a stream that it
+/// takes in is copied twice.
+const FIRST_READ: usize = 16 << 10;
+
+/// Bytes on their way through. Its pages are touched only as far as it has been filled.
+pub(crate) struct Buffer {
+    bytes: Box<[u8]>,
+    start: usize,
+    end: usize,
+}
+
+impl Buffer {
+    pub(crate) fn new(len: usize) -> Self {
+        Self { bytes: vec![0; len].into(), start: 0, end: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.end == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn room(&self) -> usize {
+        self.bytes.len() - self.end
+    }
+
+    #[inline(always)]
+    pub(crate) fn pending(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, len: usize) {
+        self.start += len;
+        if self.start == self.end {
+            (self.start, self.end) = (0, 0);
+        }
+    }
+
+    /// Lets `fill` add at most `most` bytes. It gets the buffer, and the length that it has and updates.
+    #[inline(always)]
+    pub(crate) fn fill<T>(
+        &mut self,
+        most: usize,
+        fill: impl FnOnce(&mut [u8], &mut usize) -> T,
+    ) -> T {
+        let limit = self.end + most.min(self.room());
+        fill(&mut self.bytes[..limit], &mut self.end)
+    }
+}
+
+/// What became of the peer of a channel that failed with `error`.
+pub(crate) fn fate(error: &io::Error) -> Fate {
+    use ErrorKind::*;
+    match error.kind() {
+        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => Fate::Died,
+        _ => Fate::Lost,
+    }
+}
+
+/// How many bytes a call on a channel moved, or `None` if it has to wait.
+fn moved(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
+    match outcome {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        Ok(len) => Ok(Some(len)),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The spans of a pair that are not empty.
+fn filled(pair: &[Span; 2]) -> &[Span] {
+    &pair[usize::from(pair[0].len == 0)..1 + usize::from(pair[1].len != 0)]
+}
+
+/// A channel that the reactor watches for as long as this lives.
+pub(crate) struct Port {
+    channel: Box<dyn Channel>,
+    source: &'static Source,
+    interest: Interest,
+    pub(crate) inbox: Buffer,
+    /// Whether the last read filled the inbox as far as it was allowed to.
+    eager: bool,
+}
+
+impl Port {
+    pub(crate) fn open(channel: Box<dyn Channel>, source: &'static Source) -> io::Result<Self> {
+        reactor::watch(channel.descriptor(), source)?;
+        let inbox = Buffer::new(2 * CAPACITY);
+        Ok(Self { channel, source, interest: Interest::IN, inbox, eager: false })
+    }
+
+    pub(crate) fn check(&mut self) -> io::Result<()> {
+        self.channel.check()
+    }
+
+    /// Chooses what the reactor reports.
+    #[inline]
+    pub(crate) fn want(&mut self, interest: Interest) -> io::Result<()> {
+        if std::mem::replace(&mut self.interest, interest) != interest {
+            reactor::rewatch(self.channel.descriptor(), self.source, interest)?;
+        }
+        Ok(())
+    }
+
+    /// Sends what the channel takes of `outbox` and then `after`, and returns how much of `after`
+    /// that was.
+    ///
+    /// # Safety
+    ///
+    /// `after` is valid for reads.
+    pub(crate) unsafe fn send(&mut self, outbox: &mut Buffer, after: Span) -> io::Result<usize> {
+        let mut sent = 0;
+        while !outbox.is_empty() || sent < after.len {
+            let first = Span::of(&mut outbox.bytes[outbox.start..outbox.end]);
+            // SAFETY: the caller vouches for one span, and the other is borrowed.
+            let outcome = unsafe { self.channel.send(filled(&[first, after.after(sent)])) };
+            let Some(len) = moved(outcome)? else { break };
+            stats::MESSAGES_SENT.add(1);
+            outbox.consume(len.min(first.len));
+            sent += len.saturating_sub(first.len);
+        }
+        Ok(sent)
+    }
+
+    /// Reads into `first` and then the inbox. Returns how much went to `first` and whether more may
+    /// have arrived, or `None` if nothing had.
+    ///
+    /// # Safety
+    ///
+    /// `first` is valid for writes.
+    pub(crate) unsafe fn receive(&mut self, first: Span) -> io::Result<Option<(usize, bool)>> {
+        let Buffer { bytes, start, end } = &mut self.inbox;
+        if *end - *start > CAPACITY {
+            return Err(io::Error::other("a record is longer than the capacity that was agreed"));
+        }
+        if *start != 0 {
+            bytes.copy_within(*start..*end, 0);
+            (*start, *end) = (0, *end - *start);
+        }
+        let limit = if self.eager && first.len == 0 { bytes.len() } else { *end + FIRST_READ };
+        let second = Span::of(&mut bytes[*end..limit]);
+        // SAFETY: the caller vouches for one span, and the other is borrowed.
+        let outcome = unsafe { self.channel.receive(filled(&[first, second])) };
+        Ok(moved(outcome)?.map(|len| {
+            *end += len.saturating_sub(first.len);
+            let full = len == first.len + second.len;
+            // A record that is part of the way in is a long one.
+            self.eager = first.len == 0 && (full || *end > FIRST_READ);
+            (len.min(first.len), full)
+        }))
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        reactor::unwatch(self.channel.descriptor());
+    }
+}

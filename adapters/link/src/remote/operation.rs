@@ -1,0 +1,118 @@
+//! Adds one operation to a link.
+
+use std::sync::MutexGuard;
+
+use farside_core::engine::{Batch, Outgoing, Pass, Sent};
+use farside_core::transfer::{Action, Cutter, Piece, Walkable};
+use farside_shm::stats::Recorder;
+use farside_shm::{Result, wait};
+
+use super::Remote;
+use crate::Span;
+use crate::link::End;
+
+/// From this length a block of a put or a get goes between the user's memory and the channel with
+/// no copy. That costs system calls of its own, and a put must wait for them.
+const LONG: u64 = 48 << 10;
+
+/// Adds the rest of a piece until the link is full or a stream must go.
+///
+/// # Safety
+///
+/// As for [`Outgoing::send`].
+#[inline(always)]
+pub(super) unsafe fn add(
+    end: &mut End,
+    outgoing: &mut Outgoing,
+    pass: Pass,
+    cutter: &mut Cutter,
+) -> Sent {
+    loop {
+        // SAFETY: the caller's promise, passed on.
+        let sent = end
+            .add(|origin, batch| unsafe { outgoing.send(pass, cutter, origin, batch, &Recorder) });
+        // A target may take less at once than the link holds.
+        if sent != Sent::Full || !end.has_room(0, 1) {
+            return sent;
+        }
+    }
+}
+
+impl Remote {
+    /// Adds an operation, which is the piece `only` if it has just one. An error means that the link
+    /// has broken.
+    ///
+    /// # Safety
+    ///
+    /// As for [`operate`](Self::operate).
+    #[inline(always)]
+    pub(super) unsafe fn send(
+        &self,
+        action: Action,
+        offset: u64,
+        pieces: &impl Walkable,
+        only: Option<Piece>,
+    ) -> Result<()> {
+        let mut end = self.link.enter()?;
+        let whole = only.filter(|piece| piece.len < LONG).is_some_and(|piece| {
+            // SAFETY: the caller's promise, passed on.
+            end.add(|origin, batch| unsafe {
+                origin.send_block(batch, self.window, action, &piece, true, &Recorder)
+            })
+        });
+        if !whole {
+            // SAFETY: as above.
+            end = unsafe { self.send_in_parts(end, action, offset, pieces)? };
+        }
+        self.issued(action, &end);
+        self.link.send_later(&mut end);
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn send_in_parts(
+        &self,
+        mut end: MutexGuard<'static, End>,
+        action: Action,
+        offset: u64,
+        pieces: &impl Walkable,
+    ) -> Result<MutexGuard<'static, End>> {
+        let link = self.link;
+        // After an error the link is broken, and so nobody waits for this to be cleared.
+        end.busy = true;
+        let mut waited = !end.is_connected();
+        if waited {
+            drop(end);
+            end = link.wait(End::is_connected)?;
+        }
+        let mut outgoing = Outgoing::new(self.window, action)
+            .streaming_from(if end.offer.streams { LONG } else { u64::MAX });
+        let mut held = Some(end);
+        for &pass in Pass::all(self.in_range) {
+            pieces.try_each(offset, |piece| {
+                let mut cutter = piece.cut(action.unit());
+                while let Some(end) = &mut held {
+                    // SAFETY: the promise made to `send`. A stream has gone before this goes on.
+                    match unsafe { add(end, &mut outgoing, pass, &mut cutter) } {
+                        Sent::All => break,
+                        Sent::Full => {}
+                        Sent::Stream(start, len) => {
+                            end.stream = Span { start: start.cast_mut(), len }
+                        }
+                    }
+                    link.send(end);
+                    (held, waited) = (None, true);
+                    held = Some(link.wait(|end| end.has_room(Batch::MIN, 1))?);
+                }
+                Result::<()>::Ok(())
+            })?;
+        }
+        let mut end = held.expect("only an error leaves the lock released");
+        end.busy = false;
+        if waited {
+            // Another thread may have gone to sleep behind this operation.
+            wait::wake();
+        }
+        Ok(end)
+    }
+}

@@ -1,0 +1,270 @@
+//! Calls a target at each of its addresses, one shortly after the other, and keeps the first
+//! connection that proves the secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use farside_core::handshake::{Challenge, Greeting, Offer, Response, Secret};
+use farside_link::{Channel, Link};
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::socket::Socket;
+use crate::switchboard::Context;
+use crate::{Addresses, Endpoint, random};
+
+/// The head start of each address over the next.
+const STAGGER: Duration = Duration::from_millis(250);
+/// The first and the longest pause before an address is tried again.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+enum Stage {
+    /// It is to be tried at this time.
+    Due(Instant),
+    /// The target's kernel has not answered yet.
+    Connecting(Socket),
+    /// It has, so the target is waited for, which may be stopped.
+    Connected(Socket),
+    Responded(Socket, Challenge, Response),
+    Failed,
+}
+
+/// The calls to one address.
+struct Attempt {
+    address: SocketAddr,
+    stage: Stage,
+    token: Option<Token>,
+    /// When the address counts as silent.
+    deadline: Instant,
+    pause: Duration,
+    error: Option<io::Error>,
+}
+
+struct Dial {
+    link: &'static Link,
+    secret: Secret,
+    attempts: Vec<Attempt>,
+    /// Its entry in the dialler's `looks`.
+    look: Instant,
+}
+
+/// The dials under way.
+#[derive(Default)]
+pub(crate) struct Dialler {
+    dials: BTreeMap<u64, Dial>,
+    /// The target that each open socket is for.
+    targets: BTreeMap<Token, u64>,
+    /// When each dial needs a look even without an event.
+    looks: BTreeSet<(Instant, u64)>,
+    /// The addresses at which a target has been reached.
+    proven: BTreeSet<IpAddr>,
+}
+
+/// Another version's challenge may be shorter, so its greeting is judged as soon as that has come.
+fn check_greeting(bytes: &[u8]) -> io::Result<()> {
+    let Ok((greeting, _)) = Greeting::read_from_prefix(bytes) else { return Ok(()) };
+    greeting.check().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+}
+
+impl Attempt {
+    /// Goes as far as needs no waiting, and gives the connection once the handshake is over.
+    fn advance(
+        &mut self,
+        context: &mut Context,
+        secret: &Secret,
+        now: Instant,
+    ) -> io::Result<Option<(Socket, Offer)>> {
+        let invalid = |error| io::Error::new(ErrorKind::InvalidData, error);
+        loop {
+            let (stage, waits) = match std::mem::replace(&mut self.stage, Stage::Failed) {
+                Stage::Due(due) if due <= now => {
+                    let mut socket =
+                        Socket::new(TcpStream::connect(self.address)?, context.timeout)?;
+                    self.token = Some(context.register(&mut socket.stream, Interest::READABLE)?);
+                    (Stage::Connecting(socket), false)
+                }
+                Stage::Connecting(socket) => match socket.stream.take_error()? {
+                    Some(error) => return Err(error),
+                    None if socket.stream.peer_addr().is_ok() => (Stage::Connected(socket), false),
+                    None if now >= self.deadline => return Err(ErrorKind::TimedOut.into()),
+                    None => (Stage::Connecting(socket), true),
+                },
+                Stage::Connected(mut socket) => {
+                    match socket.read_record::<Challenge>(check_greeting) {
+                        Ok(Some(challenge)) => {
+                            let response = challenge
+                                .respond(secret, context.origin, random()?)
+                                .map_err(invalid)?;
+                            socket.write_record(response.as_bytes())?;
+                            (Stage::Responded(socket, challenge, response), true)
+                        }
+                        Ok(None) => socket.check().map(|()| (Stage::Connected(socket), true))?,
+                        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                            return Err(io::Error::other(
+                                "it hung up at once, as it does when it is out of descriptors",
+                            ));
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
+                Stage::Responded(mut socket, challenge, response) => {
+                    match socket.read_record(|_| Ok(()))? {
+                        Some(welcome) => {
+                            let offer =
+                                challenge.confirm(secret, &response, &welcome).map_err(invalid)?;
+                            context.registry.deregister(&mut socket.stream)?;
+                            return Ok(Some((socket, offer)));
+                        }
+                        None => socket
+                            .check()
+                            .map(|()| (Stage::Responded(socket, challenge, response), true))?,
+                    }
+                }
+                resting => (resting, true),
+            };
+            self.stage = stage;
+            if waits {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Decides whether to try again after `error`.
+    fn fail(&mut self, context: &Context, error: io::Error, now: Instant) {
+        // It was dismissed from the pool, perhaps after this process had been stopped for long.
+        let dismissed = matches!(
+            error.kind(),
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+        );
+        if dismissed && self.error.is_none() {
+            self.deadline = now + context.timeout.silence();
+        }
+        let is_final =
+            matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
+        if !is_final && now + self.pause < self.deadline {
+            self.stage = Stage::Due(now + self.pause);
+            self.pause = (2 * self.pause).min(LONGEST_PAUSE);
+        }
+        // The last call may have run out of time only because it began late.
+        if error.kind() != ErrorKind::TimedOut || self.error.is_none() {
+            self.error = Some(error);
+        }
+    }
+
+    fn is_refused(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    }
+
+    fn next_look(&self, context: &Context, now: Instant) -> Option<Instant> {
+        match self.stage {
+            Stage::Due(due) => Some(due),
+            Stage::Failed => None,
+            _ => Some(now + context.timeout.period()),
+        }
+    }
+}
+
+impl Dial {
+    /// Why the target cannot be reached, once that is certain. A refusal where it should be
+    /// listening shows that it has ended.
+    fn verdict(&self, proven: &BTreeSet<IpAddr>) -> Option<io::Error> {
+        let all = || self.attempts.iter();
+        let ended = all().any(|attempt| {
+            attempt.is_refused()
+                && (proven.contains(&attempt.address.ip())
+                    || all().all(|other| other.error.is_some()))
+        });
+        if !ended && !all().all(|attempt| matches!(attempt.stage, Stage::Failed)) {
+            return None;
+        }
+        let causes = all().filter_map(|attempt| {
+            Some(format!("at {}, {}", attempt.address, attempt.error.as_ref()?))
+        });
+        let kind = if ended { ErrorKind::ConnectionRefused } else { ErrorKind::Other };
+        Some(io::Error::new(kind, Vec::from_iter(causes).join("; ")))
+    }
+}
+
+impl Dialler {
+    pub(crate) fn add(
+        &mut self,
+        context: &mut Context,
+        link: &'static Link,
+        endpoint: Endpoint,
+        addresses: &Addresses,
+    ) {
+        let (mut candidates, now) = (addresses.candidates(), Instant::now());
+        candidates.sort_by_key(|address| !self.proven.contains(address));
+        let attempts = candidates.into_iter().zip(0..).map(|(address, place)| Attempt {
+            address: (address, endpoint.port).into(),
+            stage: Stage::Due(now + place * STAGGER),
+            token: None,
+            deadline: now + context.timeout.silence(),
+            pause: FIRST_PAUSE,
+            error: None,
+        });
+        self.dials.insert(
+            endpoint.token,
+            Dial { link, secret: endpoint.secret, attempts: attempts.collect(), look: now },
+        );
+        self.advance(context, endpoint.token);
+    }
+
+    /// Handles an event, if `token` is one of its own.
+    pub(crate) fn ready(&mut self, context: &mut Context, token: Token) {
+        if let Some(&target) = self.targets.get(&token) {
+            self.advance(context, target);
+        }
+    }
+
+    fn advance(&mut self, context: &mut Context, target: u64) {
+        let (Some(mut dial), now) = (self.dials.remove(&target), Instant::now()) else { return };
+        for token in dial.attempts.iter().filter_map(|attempt| attempt.token) {
+            self.targets.remove(&token);
+        }
+        self.looks.remove(&(dial.look, target));
+        let mut hurry = false;
+        for attempt in &mut dial.attempts {
+            // An address need not wait for its turn behind one that has failed.
+            if attempt.token.is_none() && attempt.error.is_none() && std::mem::take(&mut hurry) {
+                attempt.stage = Stage::Due(now);
+            }
+            match attempt.advance(context, &dial.secret, now) {
+                Ok(Some((socket, offer))) => {
+                    self.proven.insert(attempt.address.ip());
+                    return dial.link.connect(Ok((Box::new(socket), offer)));
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    hurry = attempt.error.is_none();
+                    attempt.fail(context, error, now);
+                }
+            }
+        }
+        if let Some(error) = dial.verdict(&self.proven) {
+            return dial.link.connect(Err(error));
+        }
+        self.targets
+            .extend(dial.attempts.iter().filter_map(|attempt| Some((attempt.token?, target))));
+        let looks = dial.attempts.iter().filter_map(|attempt| attempt.next_look(context, now));
+        dial.look = looks.min().expect("without a verdict, some attempt goes on");
+        self.looks.insert((dial.look, target));
+        self.dials.insert(target, dial);
+    }
+
+    /// Moves on the dials whose time has come, and says when the next one's does.
+    pub(crate) fn expire(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
+        while let Some(&(look, target)) = self.looks.first() {
+            if look > now {
+                return Some(look);
+            }
+
+            self.advance(context, target);
+        }
+        None
+    }
+}
