@@ -23,6 +23,8 @@ pub const WORDS: usize = 4;
 /// Room for any batch that a rank here sends.
 const BATCH: usize = 512;
 
+type Payloads = VecDeque<Vec<u8>>;
+
 /// A rank's part of the window.
 pub struct Part {
     pub memory: Memory,
@@ -30,7 +32,7 @@ pub struct Part {
     /// How often the lock has been released.
     releases: Cell<u64>,
     /// The payloads that have arrived and not been taken.
-    pub signals: RefCell<BTreeMap<(Tag, usize), VecDeque<Vec<u8>>>>,
+    pub signals: RefCell<BTreeMap<(Tag, usize), Payloads>>,
 }
 
 /// The origin's end of a link.
