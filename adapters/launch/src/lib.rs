@@ -47,5 +47,5 @@ mod server;
 pub use binding::Binding;
 pub use error::Error;
 pub use launcher::{run, run_with};
-pub use membership::{Membership, Membership as Pmi};
+pub use membership::Membership;
 pub use outcome::Outcome;
