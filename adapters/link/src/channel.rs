@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
+use crate::{Interest, Watcher};
+
 /// Bytes that other processes may be writing, which is why they are no slice. It is an `iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -45,8 +47,13 @@ pub trait Channel: Send {
     /// The spans are valid for writes during the call.
     unsafe fn receive(&mut self, room: &[Span]) -> io::Result<usize>;
 
-    /// It is readable while bytes have arrived, and writable while more can be sent.
-    fn descriptor(&self) -> BorrowedFd<'_>;
+    /// It is readable while bytes have arrived, and writable while more can be sent. A channel that
+    /// has none is reported by its adapter's [`Driver`](crate::Driver).
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Tells a channel without a descriptor what to be reported for from now on, and as what. That
+    /// is `IN`, `OUT` or both.
+    fn want(&mut self, _watcher: Watcher, _interest: Interest) {}
 
     /// Fails if the peer has been silent for too long. It is called [now and then](crate::start).
     fn check(&mut self) -> io::Result<()>;

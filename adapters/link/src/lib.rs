@@ -12,6 +12,7 @@
 //! sleeps on them, so a target that computes is served all the same.
 
 mod channel;
+mod driver;
 mod inbound;
 mod link;
 mod port;
@@ -21,8 +22,9 @@ mod station;
 pub mod stats;
 
 pub use channel::{Channel, Span};
+pub use driver::{Driver, Watcher, drive, nudge};
 pub use inbound::{OFFER, serve};
 pub use link::Link;
-pub use reactor::start;
+pub use reactor::{Interest, poll, start};
 pub use remote::{Overseer, Remote, settle_deferred_lock};
 pub use station::{Directory, Station, quiesce};

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use farside_core::collective::Fate;
 
 use crate::reactor::{self, Interest, Source};
-use crate::{Channel, Span, stats};
+use crate::{Channel, Span, Watcher, stats};
 
 /// The largest batch. It stays in the cache between the engine's copy and the kernel's.
 pub(crate) const CAPACITY: usize = 64 << 10;
@@ -96,8 +96,11 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(crate) fn open(channel: Box<dyn Channel>, source: &'static Source) -> io::Result<Self> {
-        reactor::watch(channel.descriptor(), source)?;
+    pub(crate) fn open(mut channel: Box<dyn Channel>, source: &'static Source) -> io::Result<Self> {
+        match channel.descriptor() {
+            Some(descriptor) => reactor::watch(descriptor, source)?,
+            None => channel.want(Watcher(source), Interest::IN),
+        }
         let inbox = Buffer::new(2 * CAPACITY);
         Ok(Self { channel, source, interest: Interest::IN, inbox, eager: false })
     }
@@ -110,7 +113,10 @@ impl Port {
     #[inline]
     pub(crate) fn want(&mut self, interest: Interest) -> io::Result<()> {
         if std::mem::replace(&mut self.interest, interest) != interest {
-            reactor::rewatch(self.channel.descriptor(), self.source, interest)?;
+            match self.channel.descriptor() {
+                Some(descriptor) => reactor::rewatch(descriptor, self.source, interest)?,
+                None => self.channel.want(Watcher(self.source), interest),
+            }
         }
         Ok(())
     }
@@ -166,6 +172,6 @@ impl Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        reactor::unwatch(self.channel.descriptor());
+        self.channel.descriptor().into_iter().for_each(reactor::unwatch);
     }
 }

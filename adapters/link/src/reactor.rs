@@ -16,13 +16,13 @@ use std::time::{Duration, Instant};
 
 use farside_shm::network::{self, Network};
 use farside_shm::{Alarm, Error, Result, lock, spawn_helper, wait};
-pub(crate) use rustix::event::epoll::EventFlags as Interest;
+pub use rustix::event::epoll::EventFlags as Interest;
 use rustix::event::epoll::{self, EventData};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 
 use crate::inbound::{self, Inbound};
 use crate::link::{self, Link};
-use crate::remote;
+use crate::{Driver, driver, remote};
 
 /// The polls after which other threads tell the progress thread to stand back.
 const POLLS_TO_TAKE_OVER: u32 = 64;
@@ -34,6 +34,8 @@ const FIRST_NAP: Duration = Duration::from_micros(250);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// How many glances look at the channels after traffic.
 const WARM_GLANCES: u32 = 4096;
+/// While drivers report every channel, one poll in so many makes the system call for the alarm.
+const POLLS_PER_CALL: u32 = 32;
 
 /// What a descriptor belongs to.
 pub(crate) enum Source {
@@ -68,6 +70,8 @@ struct Reactor {
     /// The polls by other threads since it last looked.
     polls: AtomicU32,
     warmth: AtomicU32,
+    /// Whether any channel has had a descriptor.
+    has_sockets: AtomicBool,
 }
 
 /// Starts serving channels, each of which is [checked](crate::Channel::check) once a `period`. Later
@@ -83,6 +87,7 @@ pub fn start(period: Duration) -> Result<()> {
             attending: AtomicBool::new(true),
             polls: AtomicU32::new(0),
             warmth: AtomicU32::new(0),
+            has_sockets: AtomicBool::new(false),
         };
         epoll::add(&reactor.epoll, &reactor.alarm, Source::Alarm.data(), Interest::IN)
             .map_err(refused)?;
@@ -93,11 +98,25 @@ pub fn start(period: Duration) -> Result<()> {
     STARTED.get_or_init(start).clone()
 }
 
+fn reactor() -> &'static Reactor {
+    REACTOR.get().expect("an adapter calls `start` before it makes a channel")
+}
+
 fn epoll() -> &'static OwnedFd {
-    &REACTOR.get().expect("an adapter calls `start` before it makes a channel").epoll
+    &reactor().epoll
+}
+
+pub(crate) fn nudge() {
+    let _ = rustix::io::write(&reactor().nudge, &1u64.to_ne_bytes());
+}
+
+/// Serves the channels once, for a thread that waits in an adapter. Returns whether any had work.
+pub fn poll() -> bool {
+    REACTOR.get().is_some_and(Network::poll)
 }
 
 pub(crate) fn watch(descriptor: BorrowedFd<'_>, source: &'static Source) -> io::Result<()> {
+    reactor().has_sockets.store(true, Relaxed);
     Ok(epoll::add(epoll(), descriptor, source.data(), Interest::IN)?)
 }
 
@@ -115,23 +134,34 @@ pub(crate) fn unwatch(descriptor: BorrowedFd<'_>) {
 }
 
 impl Reactor {
-    /// Gives each channel that is ready a turn, and returns whether any had work.
-    fn turn(&self) -> bool {
-        let mut events = [MaybeUninit::uninit(); 32];
-        let outcome = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+    #[inline]
+    fn pump(&self, source: &'static Source, ready: Interest) -> bool {
+        match source {
+            Source::Link(link) => link.pump(ready),
+            Source::Inbound(inbound) => inbound.pump(),
+            Source::Alarm => {
+                self.alarm.silence();
+                inbound::grant()
+            }
+        }
+    }
+
+    /// Gives each channel that is ready a turn, and returns whether any had work. Without
+    /// `descriptors` it leaves those out, and makes no system call of its own.
+    fn turn(&self, descriptors: bool) -> bool {
         let mut worked = false;
-        for &mut epoll::Event { flags, data, .. } in
-            outcome.map(|(ready, _)| ready).unwrap_or_default()
+        for driver in driver::all() {
+            driver.poll(&mut |watcher, ready| worked |= self.pump(watcher.0, ready));
+        }
+        let mut events = [MaybeUninit::uninit(); 32];
+        if descriptors
+            && let Ok((ready, _)) =
+                epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()))
         {
-            // SAFETY: every descriptor was added with a source that is never freed.
-            worked |= match unsafe { &*data.ptr().cast::<Source>() } {
-                Source::Link(link) => link.pump(flags),
-                Source::Inbound(inbound) => inbound.pump(),
-                Source::Alarm => {
-                    self.alarm.silence();
-                    inbound::grant()
-                }
-            };
+            for &mut epoll::Event { flags, data, .. } in ready {
+                // SAFETY: every descriptor was added with a source that is never freed.
+                worked |= self.pump(unsafe { &*data.ptr().cast::<Source>() }, flags);
+            }
         }
         if worked {
             self.warmth.store(WARM_GLANCES, Relaxed);
@@ -144,22 +174,31 @@ impl Reactor {
     /// Has the progress thread attend, or stand back.
     fn set_attending(&self, attending: bool) {
         if self.attending.swap(attending, Relaxed) != attending {
-            let _ = rustix::io::write(&self.nudge, &1u64.to_ne_bytes());
+            nudge();
         }
     }
 
     /// Sleeps for at most `limit`, until nudged, or if `attending` until a channel is ready. Returns
     /// whether it was nudged.
-    fn sleep(&self, attending: bool, limit: Duration) -> bool {
-        let mut watched = [&self.nudge, &self.epoll]
-            .map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN));
+    fn sleep(&'static self, attending: bool, limit: Duration) -> bool {
+        let readable = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+        let mut watched: [_; 2 + driver::LIMIT] =
+            std::array::from_fn(|_| readable(self.nudge.as_fd()));
+        let mut count = 1;
+        if attending {
+            for descriptor in driver::all().map(Driver::arm).chain([Some(self.epoll.as_fd())]) {
+                let Some(descriptor) = descriptor else { return false };
+                watched[count] = readable(descriptor);
+                count += 1;
+            }
+        }
         let limit = Timespec::try_from(limit).unwrap_or_default();
-        let _ = rustix::event::poll(&mut watched[..1 + usize::from(attending)], Some(&limit));
+        let _ = rustix::event::poll(&mut watched[..count], Some(&limit));
         !watched[0].revents().is_empty() && rustix::io::read(&self.nudge, &mut [0; 8]).is_ok()
     }
 
     /// The progress thread.
-    fn run(&self, period: Duration) {
+    fn run(&'static self, period: Duration) {
         let (mut checked, mut nap) = (Instant::now(), FIRST_NAP);
         loop {
             let (attending, start) = (self.attending.load(Relaxed), Instant::now());
@@ -170,7 +209,7 @@ impl Reactor {
             );
             let brisk = (BRISK * self.polls.load(Relaxed).saturating_sub(4)) > start.elapsed();
             if attending {
-                self.turn();
+                self.turn(true);
             }
             if !nudged {
                 // If a thread has handed over meanwhile, its nudge ends the next sleep.
@@ -202,6 +241,7 @@ impl Network for Reactor {
     fn send(&self) {
         remote::advance_claims();
         link::send_gathered();
+        driver::all().for_each(Driver::send);
     }
 
     fn poll(&self) -> bool {
@@ -210,7 +250,7 @@ impl Network for Reactor {
         if polls >= POLLS_TO_TAKE_OVER && self.attending.load(Relaxed) {
             self.set_attending(false);
         }
-        self.turn()
+        self.turn(self.has_sockets.load(Relaxed) || polls.is_multiple_of(POLLS_PER_CALL))
     }
 
     fn glance(&self) -> bool {

@@ -127,8 +127,8 @@ impl Channel for Socket {
         })
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.stream.as_fd())
     }
 
     fn check(&mut self) -> io::Result<()> {
