@@ -1,0 +1,155 @@
+//! The windows that segments lie in, and which of them have operations under way.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::sync::{Arc, Mutex};
+
+use farside_shm::lock;
+
+use super::ranks::Ranks;
+use crate::Result;
+use crate::raw::{Assertions, Flavor, Hints, Memory, Options, Window};
+
+/// The first bytes of the consecutive units around this one whose parts are mapped here. On one
+/// node that is all of them. The window finds any other.
+#[derive(Clone, Default)]
+pub(super) struct Mapped {
+    first: usize,
+    bases: Arc<[usize]>,
+}
+
+impl Mapped {
+    fn of(window: &Window) -> Self {
+        let base = |unit| window.shared_query(Some(unit)).ok().filter(|part| part.size != 0);
+        let first = (0..window.rank()).rev().take_while(|&unit| base(unit).is_some()).last();
+        let first = first.unwrap_or(window.rank());
+        Self {
+            first,
+            bases: (first..).map_while(base).map(|part| part.base.expose_provenance()).collect(),
+        }
+    }
+
+    /// The first byte of `unit`'s part, if it is one of those.
+    #[inline(always)]
+    pub(super) fn base(&self, unit: usize) -> Option<*mut u8> {
+        self.bases
+            .get(unit.wrapping_sub(self.first))
+            .map(|&base| std::ptr::with_exposed_provenance_mut(base))
+    }
+}
+
+/// A window of bytes whose lock-all epoch lasts as long as it does.
+pub(super) struct Backing {
+    pub(super) window: Window,
+    pub(super) mapped: Mapped,
+    /// Whether it is in its team's [`Pending`] list. It changes only under that list's lock.
+    listed: AtomicBool,
+}
+
+impl Backing {
+    /// Makes the window, with all of `ranks`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::create`].
+    pub(super) unsafe fn new(
+        ranks: &Ranks,
+        memory: Memory,
+        alignment: u64,
+        options: &super::Options,
+    ) -> Result<Arc<Self>> {
+        let mut hints = Hints::new(memory.flavor());
+        hints.set("no_locks", "true")?;
+        hints.set("same_disp_unit", "true")?;
+        if memory.flavor() == Flavor::Allocate {
+            hints.set("same_size", "true")?;
+            hints.terms.align_to(alignment);
+        }
+        let super::Options { threads, withdraws, .. } = *options;
+        let options = Options { memory, unit: 1, hints, threads, veto: None };
+        // SAFETY: the caller's promise, passed on.
+        let window = unsafe { Window::create(&**ranks, options, !withdraws)? };
+        window.lock_all(Assertions::NOCHECK)?;
+        let mapped = Mapped::of(&window);
+        Ok(Arc::new(Self { window, mapped, listed: AtomicBool::new(false) }))
+    }
+
+    /// Frees the window, with all ranks, or else abandons it.
+    pub(super) fn free(&self) -> Result<()> {
+        let freed = self.window.unlock_all().and_then(|()| self.window.free());
+        self.window.abandon();
+        freed
+    }
+}
+
+/// A team's windows that may have operations under way, so that a flush need not ask all of them.
+#[derive(Default)]
+pub(super) struct Pending {
+    list: Mutex<Vec<Arc<Backing>>>,
+    /// Whether the list has any.
+    any: AtomicBool,
+}
+
+impl Pending {
+    /// Records that an operation has been issued on `backing`, by one of several `threads` or not.
+    #[inline(always)]
+    pub(super) fn note(&self, backing: &Arc<Backing>, threads: bool) {
+        if threads {
+            // With the fence in `flush`: that sees the operation, or this sees the flag cleared.
+            fence(SeqCst);
+        }
+        // Pairs with the store in `add`: this thread's next flush finds `any` set.
+        if !backing.listed.load(Acquire) {
+            self.add(backing);
+        }
+    }
+
+    #[cold]
+    fn add(&self, backing: &Arc<Backing>) {
+        let mut list = lock(&self.list);
+        if !backing.listed.load(Relaxed) {
+            list.push(Arc::clone(backing));
+            self.any.store(true, Relaxed);
+            backing.listed.store(true, Release);
+        }
+    }
+
+    /// Whether no operation that the caller knows of is under way.
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        // Pairs with the store in `flush`: results that another thread collected are visible.
+        !self.any.load(Acquire)
+    }
+
+    /// Completes every operation at its target. A window that fails stays listed, so that every
+    /// thread learns of it.
+    #[inline]
+    pub(super) fn flush(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        if !self.is_empty() {
+            let mut list = lock(&self.list);
+            list.retain(|backing| {
+                backing.listed.store(false, Relaxed);
+                // See `note`.
+                fence(SeqCst);
+                let flushed = backing.window.flush_all().map_err(|error| outcome = Err(error));
+                backing.listed.store(flushed.is_err(), Release);
+                flushed.is_err()
+            });
+            self.any.store(!list.is_empty(), Release);
+        }
+        // Stores to mapped memory are visible to everyone before any later load of this thread.
+        fence(SeqCst);
+        outcome
+    }
+
+    /// Waits until the results of the operations on `unit` are in place.
+    #[inline]
+    pub(super) fn complete_locally(&self, unit: usize) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let list = lock(&self.list);
+        list.iter().map(|backing| backing.window.complete_locally(unit)).fold(Ok(()), Result::and)
+    }
+}
