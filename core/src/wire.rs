@@ -49,7 +49,8 @@ pub enum Verb {
     Flush,
     /// Begins an [`Again`], and never a [`Request`].
     Again,
-    /// Like `Operate`, for one block of a put or a get that is too long to buffer. It is whole words.
+    /// Like `Operate`, for one block of a put, a get or an accumulate that is too long to buffer.
+    /// It is whole words.
     Stream,
     /// Like `OperateMore`, for such a block.
     StreamMore,
@@ -196,6 +197,13 @@ impl Reply {
     pub fn new(answer: Answer, reason: Reason, action: Action, value: u32) -> Self {
         Self { answer, reason, kind: action.kind, element: action.element, value: value.into() }
     }
+}
+
+/// If `input` begins with a flush, the reply that it will get unless its batch is dropped.
+pub fn answer_to_flush(input: &[u8]) -> Option<[u8; size_of::<Reply>()]> {
+    let (Request { verb, action, window, .. }, _) = read::<Request>(input).ok()??;
+    let reply = Reply::new(Answer::Flushed, Reason::None, action, window.get());
+    (verb == Verb::Flush).then_some(zerocopy::transmute!(reply))
 }
 
 /// The figures of a refusal.

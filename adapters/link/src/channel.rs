@@ -22,6 +22,10 @@ impl Span {
         Self { start: bytes.as_mut_ptr(), len: bytes.len() }
     }
 
+    pub(crate) fn to_read(bytes: &[u8]) -> Self {
+        Self { start: bytes.as_ptr().cast_mut(), len: bytes.len() }
+    }
+
     pub(crate) fn after(self, len: usize) -> Self {
         Self { start: self.start.wrapping_add(len), len: self.len - len }
     }
@@ -54,6 +58,12 @@ pub trait Channel: Send {
     /// Tells a channel without a descriptor what to be reported for from now on, and as what. That
     /// is `IN`, `OUT` or both.
     fn want(&mut self, _watcher: Watcher, _interest: Interest) {}
+
+    /// Says whether a thread spins on [`receive`](Self::receive). While one does, each call may leave
+    /// to the next whatever its caller need not wait for.
+    fn set_hot(&mut self, _hot: bool) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Fails if the peer has been silent for too long. It is called [now and then](crate::start).
     fn check(&mut self) -> io::Result<()>;

@@ -7,7 +7,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use farside_core::engine::{Lock, Session};
 use farside_core::handshake::Offer;
 use farside_core::transfer::Kind;
-use farside_core::wire::{Request, Writer};
+use farside_core::wire::{self, Request, Writer};
 use farside_shm::lock;
 use farside_shm::stats::Recorder;
 
@@ -22,6 +22,9 @@ pub const OFFER: Offer = Offer { capacity: CAPACITY as u32, streams: true };
 /// The reads that one origin gets before the others have a turn.
 const READS: usize = 16;
 
+/// The room for replies in the engine's first run.
+const FIRST_REPLIES: usize = 2048;
+
 /// The sessions that have a ticket in line.
 static WAITING: Mutex<Vec<&'static Inbound>> = Mutex::new(Vec::new());
 
@@ -35,6 +38,8 @@ struct End {
     port: Port,
     outbox: Buffer,
     session: Session<Vec<Lock>>,
+    /// How many bytes of the engine's next reply have been sent already.
+    sent_early: usize,
     /// Whether it is in [`WAITING`].
     listed: bool,
 }
@@ -46,7 +51,7 @@ pub fn serve(channel: Box<dyn Channel>, origin: u64) -> io::Result<()> {
     let mut end = lock(&inbound.end);
     let port = Port::open(channel, Source::Inbound(inbound).enlist())?;
     let (outbox, session) = (Buffer::new(CAPACITY), Session::default());
-    *end = Some(Box::new(End { port, outbox, session, listed: false }));
+    *end = Some(Box::new(End { port, outbox, session, sent_early: 0, listed: false }));
     Ok(())
 }
 
@@ -84,38 +89,63 @@ impl End {
         if self.outbox.is_empty() && data.len == 0 {
             return Ok(true);
         }
+        // The answer to a flush that follows the get goes in the same write, or it would add half a
+        // round trip. The engine will give that answer too, which is then not sent again.
+        let is_last = self
+            .session
+            .stream()
+            .is_some_and(|stream| data.len != 0 && stream.left() == data.len as u64);
+        let answer = is_last.then(|| wire::answer_to_flush(self.port.inbox.pending())).flatten();
+        let answer = answer.as_ref().map_or(Span::EMPTY, |answer| Span::to_read(answer));
         // An answer says that the stores before it are visible to every core of this node.
         fence(SeqCst);
-        // SAFETY: the engine has checked the span, and `serving` keeps it in its window.
-        let sent = unsafe { self.port.send(&mut self.outbox, data)? };
-        self.streamed(sent);
-        Ok(self.outbox.is_empty() && sent == data.len)
+        let replies = Span::to_read(self.outbox.pending());
+        // SAFETY: the engine has checked `data`, and `serving` keeps it in its window.
+        let left = unsafe { self.port.send([replies, data, answer])? };
+        self.outbox.consume(replies.len - left[0].len);
+        self.streamed(data.len - left[1].len);
+        self.sent_early += answer.len - left[2].len;
+        Ok(left.iter().all(|span| span.len == 0))
     }
 
     /// Runs the engine, and returns the bytes that it read and whether it wrote any.
     fn serve(&mut self, serving: &mut Serving) -> io::Result<(usize, bool)> {
-        let Self { port, outbox, session, .. } = self;
-        let read = outbox.fill(CAPACITY, |bytes, len| {
-            let mut replies = Writer::new(bytes, *len);
-            let read = session.serve(serving, port.inbox.pending(), &mut replies, &Recorder);
-            *len = replies.written();
-            read
-        });
-        serving.let_go();
-        let read = read.map_err(io::Error::other)?;
-        port.inbox.consume(read);
-        Ok((read, !outbox.is_empty()))
+        let Self { port, outbox, session, sent_early, .. } = self;
+        let mut served = 0;
+        // Little room at first, because the engine fills what there is with the start of a long get.
+        for room in [FIRST_REPLIES, CAPACITY] {
+            let read = outbox.fill(room, |bytes, len| {
+                let mut replies = Writer::new(bytes, *len);
+                let read = session.serve(serving, port.inbox.pending(), &mut replies, &Recorder);
+                *len = replies.written();
+                read
+            });
+            serving.let_go();
+            let read = read.map_err(io::Error::other)?;
+            port.inbox.consume(read);
+            served += read;
+            if port.inbox.is_empty() || session.stream().is_some() {
+                break;
+            }
+        }
+        let replied = !outbox.is_empty();
+        outbox.consume(std::mem::take(sent_early));
+        Ok((served, replied))
     }
 }
 
 impl Inbound {
     /// Serves what has come, and returns whether that was more than probes.
-    pub(crate) fn pump(&'static self) -> bool {
-        self.step(|end, serving| self.pump_end(end, serving, READS))
+    pub(crate) fn pump(&'static self, ready: Interest) -> bool {
+        self.step(|end, serving| match end.port.is_blocked() && ready == Interest::IN {
+            true => Ok(false),
+            false => self.pump_end(end, serving, READS),
+        })
     }
 
-    pub(crate) fn check_channel(&self) {
-        self.step(|end, _| end.port.check().map(|()| false));
+    /// Does something to the port, if there is one.
+    pub(crate) fn tend(&self, tend: impl FnOnce(&mut Port) -> io::Result<()>) {
+        self.step(|end, _| tend(&mut end.port).map(|()| false));
     }
 
     fn pump_end(

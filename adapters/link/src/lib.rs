@@ -13,6 +13,7 @@
 
 mod channel;
 mod driver;
+mod hot;
 mod inbound;
 mod link;
 mod port;

@@ -47,8 +47,9 @@ pub struct Link {
 pub(crate) struct End {
     port: Option<Port>,
     outbox: Buffer,
-    /// The user's bytes that must follow the outbox.
-    pub(crate) stream: Span,
+    /// The user's bytes, which go after so many of the outbox's and before the rest.
+    stream: Span,
+    before_stream: usize,
     origin: Box<Origin<FETCHES>>,
     pub(crate) offer: Offer,
     /// Whether an operation is part of the way out, so that nothing else may be added.
@@ -80,6 +81,13 @@ impl End {
             *len = batch.requests.written();
             outcome
         })
+    }
+
+    /// Has these bytes follow the requests so far. The caller keeps them until the end
+    /// [has room](Self::has_room) again.
+    pub(crate) fn set_stream(&mut self, start: *const u8, len: usize) {
+        (self.stream, self.before_stream) =
+            (Span { start: start.cast_mut(), len }, self.outbox.pending().len());
     }
 
     /// Adds a request that carries no data, for which [`has_room`](Self::has_room) was true.
@@ -127,8 +135,13 @@ impl End {
     fn send(&mut self) -> io::Result<()> {
         let Some(port) = &mut self.port else { return Ok(()) };
         FETCH_HIGH_WATER.raise(self.origin.fetching() as u64);
+        let pending = self.outbox.pending();
+        let (before, after) = pending.split_at(self.before_stream);
         // SAFETY: the thread that set the stream is waiting for it to go.
-        self.stream = self.stream.after(unsafe { port.send(&mut self.outbox, self.stream)? });
+        let [before, stream, after] =
+            unsafe { port.send([Span::to_read(before), self.stream, Span::to_read(after)])? };
+        self.outbox.consume(pending.len() - before.len - after.len);
+        (self.before_stream, self.stream) = (before.len, stream);
         let blocked = !self.outbox.is_empty() || self.stream.len != 0;
         port.want(if blocked { Interest::IN | Interest::OUT } else { Interest::IN })
     }
@@ -180,6 +193,7 @@ impl Link {
             port: None,
             outbox: Buffer::new(CAPACITY),
             stream: Span::EMPTY,
+            before_stream: 0,
             origin: Box::default(),
             offer: LEAST_OFFER,
             busy: false,
@@ -331,8 +345,9 @@ impl Link {
         news.unwrap_or(true)
     }
 
-    pub(crate) fn check_channel(&self) {
-        self.step(&mut lock(&self.end), |end| end.port.as_mut().map_or(Ok(()), Port::check));
+    /// Does something to the port, if there is one.
+    pub(crate) fn tend(&self, tend: impl FnOnce(&mut Port) -> io::Result<()>) {
+        self.step(&mut lock(&self.end), |end| end.port.as_mut().map_or(Ok(()), tend));
     }
 }
 

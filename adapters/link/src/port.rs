@@ -80,9 +80,14 @@ fn moved(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
     }
 }
 
-/// The spans of a pair that are not empty.
-fn filled(pair: &[Span; 2]) -> &[Span] {
-    &pair[usize::from(pair[0].len == 0)..1 + usize::from(pair[1].len != 0)]
+/// Calls `call` with those of `spans` that are not empty.
+#[inline(always)]
+fn with_filled<const N: usize, T>(spans: [Span; N], call: impl FnOnce(&[Span]) -> T) -> T {
+    let (mut filled, mut count) = ([Span::EMPTY; N], 0);
+    for span in spans.into_iter().filter(|span| span.len != 0) {
+        (filled[count], count) = (span, count + 1);
+    }
+    call(&filled[..count])
 }
 
 /// A channel that the reactor watches for as long as this lives.
@@ -90,6 +95,8 @@ pub(crate) struct Port {
     channel: Box<dyn Channel>,
     source: &'static Source,
     interest: Interest,
+    /// Whether it is polled for reading without epoll.
+    hot: bool,
     pub(crate) inbox: Buffer,
     /// Whether the last read filled the inbox as far as it was allowed to.
     eager: bool,
@@ -102,43 +109,59 @@ impl Port {
             None => channel.want(Watcher(source), Interest::IN),
         }
         let inbox = Buffer::new(2 * CAPACITY);
-        Ok(Self { channel, source, interest: Interest::IN, inbox, eager: false })
+        Ok(Self { channel, source, interest: Interest::IN, hot: false, inbox, eager: false })
     }
 
     pub(crate) fn check(&mut self) -> io::Result<()> {
         self.channel.check()
     }
 
+    pub(crate) fn set_hot(&mut self, hot: bool) -> io::Result<()> {
+        self.hot = hot;
+        self.channel.set_hot(hot).and_then(|()| self.rewatch())
+    }
+
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.interest == Interest::OUT
+    }
+
     /// Chooses what the reactor reports.
     #[inline]
     pub(crate) fn want(&mut self, interest: Interest) -> io::Result<()> {
-        if std::mem::replace(&mut self.interest, interest) != interest {
-            match self.channel.descriptor() {
-                Some(descriptor) => reactor::rewatch(descriptor, self.source, interest)?,
-                None => self.channel.want(Watcher(self.source), interest),
-            }
+        if std::mem::replace(&mut self.interest, interest) == interest {
+            Ok(())
+        } else {
+            self.rewatch()
         }
-        Ok(())
     }
 
-    /// Sends what the channel takes of `outbox` and then `after`, and returns how much of `after`
-    /// that was.
+    fn rewatch(&mut self) -> io::Result<()> {
+        let Some(descriptor) = self.channel.descriptor() else {
+            self.channel.want(Watcher(self.source), self.interest);
+            return Ok(());
+        };
+        let spun_on = if self.hot { Interest::IN } else { Interest::empty() };
+        reactor::rewatch(descriptor, self.source, self.interest - spun_on)
+    }
+
+    /// Sends what the channel takes of the `spans`, one after the other, and returns what is left of each.
     ///
     /// # Safety
     ///
-    /// `after` is valid for reads.
-    pub(crate) unsafe fn send(&mut self, outbox: &mut Buffer, after: Span) -> io::Result<usize> {
-        let mut sent = 0;
-        while !outbox.is_empty() || sent < after.len {
-            let first = Span::of(&mut outbox.bytes[outbox.start..outbox.end]);
-            // SAFETY: the caller vouches for one span, and the other is borrowed.
-            let outcome = unsafe { self.channel.send(filled(&[first, after.after(sent)])) };
-            let Some(len) = moved(outcome)? else { break };
+    /// They are valid for reads.
+    #[inline(always)]
+    pub(crate) unsafe fn send(&mut self, mut spans: [Span; 3]) -> io::Result<[Span; 3]> {
+        while spans.iter().any(|span| span.len != 0) {
+            // SAFETY: the caller's promise, passed on.
+            let outcome = with_filled(spans, |data| unsafe { self.channel.send(data) });
+            let Some(mut len) = moved(outcome)? else { break };
             stats::MESSAGES_SENT.add(1);
-            outbox.consume(len.min(first.len));
-            sent += len.saturating_sub(first.len);
+            for span in &mut spans {
+                let taken = len.min(span.len);
+                (*span, len) = (span.after(taken), len - taken);
+            }
         }
-        Ok(sent)
+        Ok(spans)
     }
 
     /// Reads into `first` and then the inbox. Returns how much went to `first` and whether more may
@@ -159,7 +182,7 @@ impl Port {
         let limit = if self.eager && first.len == 0 { bytes.len() } else { *end + FIRST_READ };
         let second = Span::of(&mut bytes[*end..limit]);
         // SAFETY: the caller vouches for one span, and the other is borrowed.
-        let outcome = unsafe { self.channel.receive(filled(&[first, second])) };
+        let outcome = with_filled([first, second], |room| unsafe { self.channel.receive(room) });
         Ok(moved(outcome)?.map(|len| {
             *end += len.saturating_sub(first.len);
             let full = len == first.len + second.len;

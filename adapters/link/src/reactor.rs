@@ -20,8 +20,10 @@ pub use rustix::event::epoll::EventFlags as Interest;
 use rustix::event::epoll::{self, EventData};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 
+use crate::hot::Hot;
 use crate::inbound::{self, Inbound};
 use crate::link::{self, Link};
+use crate::port::Port;
 use crate::{Driver, driver, remote};
 
 /// The polls after which other threads tell the progress thread to stand back.
@@ -34,8 +36,10 @@ const FIRST_NAP: Duration = Duration::from_micros(250);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// How many glances look at the channels after traffic.
 const WARM_GLANCES: u32 = 4096;
-/// While drivers report every channel, one poll in so many makes the system call for the alarm.
-const POLLS_PER_CALL: u32 = 32;
+/// While all the traffic is on hot sockets or on drivers' channels, one poll in so many asks epoll.
+const POLLS_PER_CALL: u32 = 16;
+/// For how many polls after epoll has found work each of them asks it.
+const BUSY_POLLS: u32 = 64;
 
 /// What a descriptor belongs to.
 pub(crate) enum Source {
@@ -50,6 +54,18 @@ impl Source {
         let source = Box::leak(Box::new(self));
         lock(&SOURCES).push(source);
         source
+    }
+
+    fn tend(&self, tend: impl FnOnce(&mut Port) -> io::Result<()>) {
+        match self {
+            Self::Link(link) => link.tend(tend),
+            Self::Inbound(inbound) => inbound.tend(tend),
+            Self::Alarm => {}
+        }
+    }
+
+    pub(crate) fn set_hot(&self, hot: bool) {
+        self.tend(|port| port.set_hot(hot));
     }
 
     fn data(&'static self) -> EventData {
@@ -72,6 +88,9 @@ struct Reactor {
     warmth: AtomicU32,
     /// Whether any channel has had a descriptor.
     has_sockets: AtomicBool,
+    hot: Hot,
+    /// The polls since epoll last found work.
+    quiet: AtomicU32,
 }
 
 /// Starts serving channels, each of which is [checked](crate::Channel::check) once a `period`. Later
@@ -88,6 +107,8 @@ pub fn start(period: Duration) -> Result<()> {
             polls: AtomicU32::new(0),
             warmth: AtomicU32::new(0),
             has_sockets: AtomicBool::new(false),
+            hot: Hot::default(),
+            quiet: AtomicU32::new(0),
         };
         epoll::add(&reactor.epoll, &reactor.alarm, Source::Alarm.data(), Interest::IN)
             .map_err(refused)?;
@@ -138,7 +159,7 @@ impl Reactor {
     fn pump(&self, source: &'static Source, ready: Interest) -> bool {
         match source {
             Source::Link(link) => link.pump(ready),
-            Source::Inbound(inbound) => inbound.pump(),
+            Source::Inbound(inbound) => inbound.pump(ready),
             Source::Alarm => {
                 self.alarm.silence();
                 inbound::grant()
@@ -146,10 +167,16 @@ impl Reactor {
         }
     }
 
-    /// Gives each channel that is ready a turn, and returns whether any had work. Without
-    /// `descriptors` it leaves those out, and makes no system call of its own.
-    fn turn(&self, descriptors: bool) -> bool {
-        let mut worked = false;
+    /// Gives each channel that is ready a turn, and returns whether any had work. Unless it is
+    /// `thorough`, it may leave out those that have been quiet.
+    fn turn(&self, thorough: bool) -> bool {
+        let spun = self.hot.poll(|source| self.pump(source, Interest::IN));
+        let quiet = self.quiet.load(Relaxed).wrapping_add(1);
+        self.quiet.store(quiet, Relaxed);
+        let descriptors = thorough
+            || quiet.is_multiple_of(POLLS_PER_CALL)
+            || spun.map_or(self.has_sockets.load(Relaxed), |worked| !worked && quiet < BUSY_POLLS);
+        let mut worked = spun == Some(true);
         for driver in driver::all() {
             driver.poll(&mut |watcher, ready| worked |= self.pump(watcher.0, ready));
         }
@@ -160,7 +187,14 @@ impl Reactor {
         {
             for &mut epoll::Event { flags, data, .. } in ready {
                 // SAFETY: every descriptor was added with a source that is never freed.
-                worked |= self.pump(unsafe { &*data.ptr().cast::<Source>() }, flags);
+                let source = unsafe { &*data.ptr().cast::<Source>() };
+                if self.pump(source, flags) {
+                    worked = true;
+                    self.quiet.store(0, Relaxed);
+                    if !thorough && !matches!(source, Source::Alarm) {
+                        self.hot.heat(source, || !self.attending.load(Relaxed));
+                    }
+                }
             }
         }
         if worked {
@@ -186,6 +220,7 @@ impl Reactor {
             std::array::from_fn(|_| readable(self.nudge.as_fd()));
         let mut count = 1;
         if attending {
+            self.hot.cool();
             for descriptor in driver::all().map(Driver::arm).chain([Some(self.epoll.as_fd())]) {
                 let Some(descriptor) = descriptor else { return false };
                 watched[count] = readable(descriptor);
@@ -225,13 +260,7 @@ impl Reactor {
 
     fn check(&self) {
         let sources = lock(&SOURCES).clone();
-        for source in sources {
-            match source {
-                Source::Link(link) => link.check_channel(),
-                Source::Inbound(inbound) => inbound.check_channel(),
-                Source::Alarm => {}
-            }
-        }
+        sources.into_iter().for_each(|source| source.tend(Port::check));
         // A peer that is out of descriptors cannot sound the alarm.
         inbound::grant();
     }
@@ -250,7 +279,7 @@ impl Network for Reactor {
         if polls >= POLLS_TO_TAKE_OVER && self.attending.load(Relaxed) {
             self.set_attending(false);
         }
-        self.turn(self.has_sockets.load(Relaxed) || polls.is_multiple_of(POLLS_PER_CALL))
+        self.turn(false)
     }
 
     fn glance(&self) -> bool {

@@ -13,6 +13,8 @@ use crate::{Peer, Result, lock, network, ring};
 
 /// How long a wait keeps its core when there are cores to spare.
 const SPIN: Duration = Duration::from_micros(20);
+/// The same where a round trip on a network may be under way.
+const NETWORK_SPIN: Duration = Duration::from_micros(100);
 /// How long it then yields before it sleeps; waking costs tens of microseconds.
 const YIELD: Duration = Duration::from_millis(1);
 /// How long a wait is idle before it moves the host's two-sided traffic along at every turn.
@@ -286,7 +288,7 @@ impl Pace {
 
         let idle = now - self.active;
         if idle < YIELD || (host.is_some() && now - self.listening < LISTEN) {
-            if idle > SPIN || is_crowded() {
+            if idle > network.map_or(SPIN, |_| NETWORK_SPIN) || is_crowded() {
                 std::thread::yield_now();
             }
             return false;

@@ -5,6 +5,7 @@
 //! the timeout. `TCP_USER_TIMEOUT` would not do: it also ends a connection whose window stays shut.
 
 use std::io::{self, Read};
+use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
@@ -15,6 +16,9 @@ use zerocopy::FromBytes;
 
 /// Caps the backoff between retransmissions and window probes, from Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
+
+/// A read with more room than this is part of a long transfer.
+const LONGEST_PEEK: usize = 16 << 10;
 
 /// How the timeout is spent.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,9 @@ pub(crate) struct Socket {
     timeout: Timeout,
     /// What has come of a record of the handshake.
     partial: Vec<u8>,
+    hot: bool,
+    /// The bytes that have been peeked at, and are yet to be taken from the kernel.
+    peeked: usize,
 }
 
 impl Socket {
@@ -47,6 +54,11 @@ impl Socket {
             TcpKeepalive::new().with_time(period).with_interval(period).with_retries(127);
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
         stream.set_nodelay(true)?;
+        // BBR paces at the rate that it last saw, so after small messages it holds long ones back by
+        // a third. Any user may choose Reno.
+        if SockRef::from(&stream).tcp_congestion()?.starts_with(b"bbr") {
+            SockRef::from(&stream).set_tcp_congestion(b"reno")?;
+        }
         let longest = period.as_millis() as libc::c_int;
         // An older kernel refuses this, and notices a loss later if the window had long been shut.
         // SAFETY: the option is an `int`.
@@ -60,7 +72,7 @@ impl Socket {
                 size_of_val(&longest) as _,
             );
         }
-        Ok(Self { stream, timeout, partial: Vec::new() })
+        Ok(Self { stream, timeout, partial: Vec::new(), hot: false, peeked: 0 })
     }
 
     /// The next record of the handshake, once it has all come. Nothing after it is read. `inspect`
@@ -80,6 +92,23 @@ impl Socket {
             (None, Err(error)) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             (None, outcome) => outcome.and(Err(io::ErrorKind::UnexpectedEof.into())),
         }
+    }
+
+    fn drop_peeked(&mut self) -> io::Result<()> {
+        while self.peeked != 0 {
+            // SAFETY: on a TCP socket this flag discards the bytes, and writes nothing.
+            let dropped = unsafe {
+                libc::recv(
+                    self.stream.as_raw_fd(),
+                    std::ptr::null_mut(),
+                    self.peeked,
+                    libc::MSG_TRUNC,
+                )
+            };
+            self.peeked -=
+                NonZero::new(length(dropped)?).ok_or(io::ErrorKind::UnexpectedEof)?.get();
+        }
+        Ok(())
     }
 
     /// Sends a record of the handshake, for which a new connection always has room.
@@ -116,15 +145,28 @@ impl Channel for Socket {
         })
     }
 
+    /// Taking bytes from the kernel frees their packet and may send an acknowledgement, which takes
+    /// as long as a reply does. So a hot socket peeks, and takes them while it waits for the next.
     unsafe fn receive(&mut self, room: &[Span]) -> io::Result<usize> {
+        self.drop_peeked()?;
         let fd = self.stream.as_raw_fd();
-        // SAFETY: as above.
-        length(unsafe {
+        // SAFETY: the caller vouches for the spans, and each is an `iovec`.
+        unsafe {
             match room {
-                [one] => libc::recv(fd, one.start.cast(), one.len, 0),
-                _ => libc::recvmsg(fd, &mut message(room), 0),
+                [one] if self.hot && one.len <= LONGEST_PEEK => {
+                    self.peeked =
+                        length(libc::recv(fd, one.start.cast(), one.len, libc::MSG_PEEK))?;
+                    Ok(self.peeked)
+                }
+                [one] => length(libc::recv(fd, one.start.cast(), one.len, 0)),
+                _ => length(libc::recvmsg(fd, &mut message(room), 0)),
             }
-        })
+        }
+    }
+
+    fn set_hot(&mut self, hot: bool) -> io::Result<()> {
+        self.hot = hot;
+        self.drop_peeked()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -54,14 +54,20 @@ impl Outgoing {
         Self { window, action, long: u64::MAX, first: true }
     }
 
-    /// Has a put or a get send blocks of at least `len` bytes as streams, which neither end needs
+    /// Has a put, a get or an accumulate send blocks of at least `len` bytes as streams, which neither end needs
     /// to buffer. The target must have [offered](crate::handshake::Offer::streams) that.
     #[inline]
     pub const fn streaming_from(mut self, len: u64) -> Self {
-        if !self.action.kind.is_atomic() {
-            self.long = if len < 8 { 8 } else { len };
+        if self.action.can_stream() {
+            self.long = if len < self.grain() { self.grain() } else { len };
         }
         self
+    }
+
+    /// A stream is whole elements, and whole words so that it needs no padding.
+    const fn grain(&self) -> u64 {
+        let unit = self.action.unit();
+        unit << 3u32.saturating_sub(unit.trailing_zeros())
     }
 
     /// Adds to `batch` what fits of a piece, whose target blocks are displacements in bytes.
@@ -83,12 +89,26 @@ impl Outgoing {
             let added = if pass == Pass::Check {
                 let verb = if self.first { Verb::Check } else { Verb::CheckMore };
                 batch.check(verb, action, window, cutter)
+            } else if cutter.left_in_block() >= long
+                && !cutter.left_in_block().is_multiple_of(self.grain())
+            {
+                // The odd bytes go first, so that the stream ends the block.
+                let mut rest = *cutter;
+                let odd = rest.take(cutter.left_in_block() % self.grain());
+                // SAFETY: the caller's promise, passed on.
+                let added = odd.is_some_and(|odd| unsafe {
+                    origin.send_block(batch, window, action, &odd, self.first, observer)
+                });
+                if added {
+                    *cutter = rest;
+                }
+                added
             } else if cutter.left_in_block() >= long {
-                // Whole words, so that a stream needs no padding.
-                let len = cutter.left_in_block().min(Self::LONGEST_STREAM) & !7;
+                let len = cutter.left_in_block().min(Self::LONGEST_STREAM);
+                let len = len - len % self.grain();
                 let verb = if self.first { Verb::Stream } else { Verb::StreamMore };
                 let piece = origin.stream(batch, window, action, verb, cutter, len);
-                if let (Some(piece), Kind::Put) = (piece, action.kind) {
+                if let Some(piece) = piece.filter(|_| action.kind != Kind::Get) {
                     self.first = false;
                     return Sent::Stream(piece.origin.pointer(0), piece.len as usize);
                 }

@@ -1,4 +1,4 @@
-//! A long put or get at its target, whose bytes move between the link and the window as they come.
+//! A long put, get or accumulate at its target, whose bytes move between the link and the window as they come.
 
 use core::ops::Range;
 
@@ -21,12 +21,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// A put, whose bytes come next on the link, or a get, whose bytes must be sent next.
+    /// A get's bytes must be sent next. Those of the other kinds come next on the link.
     pub fn kind(&self) -> Kind {
         self.action.kind
     }
 
-    /// The window, and the displacements of the next bytes, if an adapter may move them itself
+    /// The window, and the displacements of the next bytes, if an adapter may move those of a put or a get itself
     /// instead of through [`Session::serve`](super::Session::serve). They are checked as
     /// [`Exposed::apply`] requires.
     #[allow(clippy::type_complexity, reason = "the summary names the parts")]
@@ -45,8 +45,9 @@ impl Stream {
                     Some(size) => size,
                     None => window.region(start)?.map_or(0, |region| region.range().end),
                 };
-                if start < limit {
-                    return Ok(Some((window, start..end.min(limit))));
+                let len = end.min(limit).saturating_sub(start);
+                if len >= self.action.unit() {
+                    return Ok(Some((window, start..start + len - len % self.action.unit())));
                 }
                 Reason::NotAttached
             }
@@ -55,12 +56,17 @@ impl Stream {
         Ok(None)
     }
 
+    /// How many bytes have yet to move.
+    pub fn left(&self) -> u64 {
+        self.rest.end.wrapping_sub(self.rest.start)
+    }
+
     /// Records that the first `len` of the [next](Self::next) bytes have moved.
     pub fn advance(&mut self, len: u64) {
         self.rest.start = self.rest.start.wrapping_add(len);
     }
 
-    /// Moves what `input` holds of a put, or what `replies` takes of a get. Returns whether the
+    /// Moves what `input` holds of its operands, or what `replies` takes of a get. Returns whether the
     /// stream is over.
     pub(super) fn serve<W: Windows>(
         &mut self,
@@ -68,13 +74,14 @@ impl Stream {
         input: &mut &[u8],
         replies: &mut Writer<'_>,
     ) -> Result<bool, W::Error> {
-        let (action, puts) = (self.action, self.kind() == Kind::Put);
+        let (action, puts) = (self.action, self.kind() != Kind::Get);
         while self.rest.start != self.rest.end {
             let room = if puts { input.len() as u64 } else { replies.room() };
+            let room = room - room % action.unit();
             if room == 0 {
                 return Ok(false);
             }
-            let mut len = room.min(self.rest.end.wrapping_sub(self.rest.start));
+            let mut len = room.min(self.left());
             if let Some((window, next)) = self.next(windows)? {
                 len = len.min(next.end - next.start);
                 let piece =

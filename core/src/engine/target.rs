@@ -190,8 +190,7 @@ impl<S: Storage<Lock>> Session<S> {
                 self.fragment(windows, handle, verb, action, piece, replies)?;
             },
             Verb::Stream | Verb::StreamMore => {
-                let plain =
-                    !action.kind.is_atomic() && piece.count == 1 && piece.len.is_multiple_of(8);
+                let plain = action.can_stream() && piece.count == 1 && piece.len.is_multiple_of(8);
                 if !(W::STREAMS && plain && is_possible(action, &piece)) {
                     return Err(Error::Malformed { what: "a stream that was not offered" }.into());
                 }

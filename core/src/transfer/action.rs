@@ -113,6 +113,13 @@ impl Action {
         }
     }
 
+    /// Whether its data goes one way only, so that it can be a [stream](crate::wire::Verb::Stream).
+    #[inline(always)]
+    pub const fn can_stream(self) -> bool {
+        self.operands() + self.kind.fetches() as u64 == 1
+            && !matches!(self.kind, Kind::GetAccumulate)
+    }
+
     /// The element's size in bytes.
     #[inline(always)]
     pub const fn unit(self) -> u64 {

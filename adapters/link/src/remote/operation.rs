@@ -2,16 +2,16 @@
 
 use std::sync::MutexGuard;
 
-use farside_core::engine::{Batch, Outgoing, Pass, Sent};
+use farside_core::engine::{Batch, Control, Outgoing, Pass, Sent};
 use farside_core::transfer::{Action, Cutter, Piece, Walkable};
 use farside_shm::stats::Recorder;
 use farside_shm::{Result, wait};
 
 use super::Remote;
-use crate::Span;
+
 use crate::link::End;
 
-/// From this length a block of a put or a get goes between the user's memory and the channel with
+/// From this length a block goes between the user's memory and the channel with
 /// no copy. That costs system calls of its own, and a put must wait for them.
 const LONG: u64 = 48 << 10;
 
@@ -60,11 +60,12 @@ impl Remote {
                 origin.send_block(batch, self.window, action, &piece, true, &Recorder)
             })
         });
-        if !whole {
+        if whole {
+            self.issued(action, &end);
+        } else {
             // SAFETY: as above.
-            end = unsafe { self.send_in_parts(end, action, offset, pieces)? };
+            end = unsafe { self.send_in_parts(end, action, offset, pieces, only.is_some())? };
         }
-        self.issued(action, &end);
         self.link.send_later(&mut end);
         Ok(())
     }
@@ -76,6 +77,7 @@ impl Remote {
         action: Action,
         offset: u64,
         pieces: &impl Walkable,
+        is_one_piece: bool,
     ) -> Result<MutexGuard<'static, End>> {
         let link = self.link;
         // After an error the link is broken, and so nobody waits for this to be cleared.
@@ -87,7 +89,7 @@ impl Remote {
         }
         let mut outgoing = Outgoing::new(self.window, action)
             .streaming_from(if end.offer.streams { LONG } else { u64::MAX });
-        let mut held = Some(end);
+        let (mut held, mut flushed) = (Some(end), false);
         for &pass in Pass::all(self.in_range) {
             pieces.try_each(offset, |piece| {
                 let mut cutter = piece.cut(action.unit());
@@ -97,7 +99,16 @@ impl Remote {
                         Sent::All => break,
                         Sent::Full => {}
                         Sent::Stream(start, len) => {
-                            end.stream = Span { start: start.cast_mut(), len }
+                            // A flush that came in a write of its own would wait for the whole stream
+                            // and then add a round trip. So one goes along, unless one is under way.
+                            let is_last = is_one_piece && cutter.blocks_left() == 0;
+                            flushed =
+                                is_last && link.has_flushed(end.flushes) && end.has_room(0, 0);
+                            end.set_stream(start, len);
+                            if flushed {
+                                self.issued(action, end);
+                                end.control(self.window, Control::Flush);
+                            }
                         }
                     }
                     link.send(end);
@@ -109,6 +120,9 @@ impl Remote {
         }
         let mut end = held.expect("only an error leaves the lock released");
         end.busy = false;
+        if !flushed {
+            self.issued(action, &end);
+        }
         if waited {
             // Another thread may have gone to sleep behind this operation.
             wait::wake();
