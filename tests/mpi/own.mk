@@ -1,7 +1,8 @@
 # Builds the project's own programs for one host. MPICC and MPIFC are its compilers.
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
-vpath %.c $(HERE)c
+INCLUDE := $(HERE)../../adapters/mpi/include
+vpath %.c $(HERE)c $(HERE)../../adapters/mpi/examples
 vpath %.h $(HERE)c
 vpath %.F90 $(HERE)fortran
 
@@ -24,6 +25,18 @@ libcudart.so.12: gpu_runtime.c
 
 %-with-gpu: %.o check.o libcudart.so.12
 	$(MPICC) $(CFLAGS) -Wl,--no-as-needed,-rpath,$(CURDIR) $^ -o $@
+
+# Programs that use farside.h.
+global.o stack.o: CFLAGS += -I$(INCLUDE)
+global.o stack.o: $(INCLUDE)/farside.h
+
+stack: stack.o $(FARSIDE)/libfarside_mpi.so
+	$(MPICC) $(CFLAGS) $< -L$(FARSIDE) -Wl,-rpath,$(FARSIDE) -lfarside_mpi -o $@
+
+# The header and the example are C++ too.
+stack-c++: stack.c $(INCLUDE)/farside.h $(FARSIDE)/libfarside_mpi.so
+	$(MPICC) -std=c++11 -Wall -Wextra -Werror -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -I$(INCLUDE) \
+		-x c++ $< -x none -L$(FARSIDE) -Wl,-rpath,$(FARSIDE) -lfarside_mpi -o $@
 
 # FARSIDE is the directory of the library. The wrapper puts libmpi after it.
 %-linked: %.o check.o $(FARSIDE)/libfarside_mpi.so

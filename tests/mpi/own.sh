@@ -80,6 +80,19 @@ ways_to_start() {
     fi
 }
 
+sum_is_right() { grep -q 'their sum is right' "$OUT" || echo "did not print its result"; }
+went_over_tcp() { expect tcp_operations -gt 0; }
+
+global_memory() {
+    $HOST_ALONE && return
+    local PRELOAD=false good='passed served_operations'
+    own global-linked 3 "$good"
+    VARIANT=threads own global-linked 1 "$good" threads
+    VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own global-linked 3 "$good went_over_tcp"
+    own stack 2 'sum_is_right served_operations'
+    VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own stack-c++ 2 'sum_is_right went_over_tcp'
+}
+
 fortran() {
     local binding
     [[ $HOST == mpich-abi ]] && return
@@ -95,5 +108,6 @@ part_own() {
     advice
     windows_left_to_the_host
     ways_to_start
+    global_memory
     fortran
 }

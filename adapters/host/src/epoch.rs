@@ -1,5 +1,7 @@
 //! Epochs, and the operations that they allow.
 
+mod notify;
+
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
@@ -61,7 +63,7 @@ impl<'env, T> Request<'_, 'env, T> {
 
 /// A displacement too large for MPI's type is still one that no window holds.
 #[inline(always)]
-fn displacement(disp: usize) -> i64 {
+pub(crate) fn displacement(disp: usize) -> i64 {
     i64::try_from(disp).unwrap_or(i64::MAX)
 }
 
@@ -312,6 +314,16 @@ impl<'env, T: Element, K> Epoch<'env, T, K> {
     }
 }
 
+/// Checks that a get-accumulate sends as many elements as it fetches, if it sends any.
+#[inline(always)]
+pub(crate) fn check_lengths(sent: usize, fetched: usize, op: Op) -> Result<()> {
+    if op != Op::NoOp && sent != fetched {
+        let message = format_args!("get-accumulate sends {sent} elements but fetches {fetched}");
+        return Err(Error::new(ErrorClass::Count, message));
+    }
+    Ok(())
+}
+
 /// # Safety
 ///
 /// `result` stays valid until the operation is complete.
@@ -325,11 +337,7 @@ unsafe fn get_accumulate<T: Element>(
     disp: usize,
 ) -> Result<()> {
     let len = result.len();
-    if op != Op::NoOp && data.len() != len {
-        let message =
-            format_args!("get-accumulate sends {} elements but fetches {len}", data.len());
-        return Err(Error::new(ErrorClass::Count, message));
-    }
+    check_lengths(data.len(), len, op)?;
     // SAFETY: `data` is as long as `result` wherever it is read; the rest is the caller's promise.
     unsafe {
         window.get_accumulate(

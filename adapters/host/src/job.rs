@@ -32,15 +32,17 @@ pub(crate) enum Call {
     /// Of the window that this earlier call created.
     SetHints(u32),
     Free(u32),
+    Team,
 }
 
 impl Call {
-    const NAMES: [&str; 5] = [
+    const NAMES: [&str; 6] = [
         "a barrier",
         "an all-gather",
         "creating a window",
         "setting a window's hints",
         "freeing a window",
+        "making a team",
     ];
 
     fn code(self) -> [u64; 2] {
@@ -50,6 +52,7 @@ impl Call {
             Self::Create => [2, 0],
             Self::SetHints(window) => [3, window.into()],
             Self::Free(window) => [4, window.into()],
+            Self::Team => [5, 0],
         }
     }
 }

@@ -32,6 +32,7 @@
 
 mod element;
 pub mod epoch;
+pub mod global;
 mod job;
 mod layout;
 mod local;

@@ -52,12 +52,14 @@ impl Failure {
         if code == 0 { Ok(()) } else { Err(Self::returned(code)) }
     }
 
-    /// The code to give the program for this failure of `MPI_{call}`.
+    /// The code to give the program for this failure of `MPI_{call}`, or of a `call` in
+    /// `farside.h`.
     pub fn into_code(self, call: &str) -> c_int {
         match *self.0 {
             Cause::Found(class, message) => {
                 let class = host().class(class);
-                lock(&RECENT).record(class, format!("MPI_{call}: {message}"))
+                let prefix = if call.starts_with("farside_") { "" } else { "MPI_" };
+                lock(&RECENT).record(class, format!("{prefix}{call}: {message}"))
             }
             Cause::Returned(code) => code,
         }

@@ -23,6 +23,7 @@ mod errhandler;
 mod error;
 mod fabric;
 mod fortran;
+mod global;
 mod gpu;
 mod handle;
 mod host;

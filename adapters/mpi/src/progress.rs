@@ -5,7 +5,8 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Instant;
 
 use farside::raw;
 
@@ -50,6 +51,49 @@ fn poll_host() {
 pub fn poll_both() {
     poll_host();
     unless_polling(raw::progress);
+}
+
+/// Counts the completions on one window or team.
+pub struct Pacer {
+    /// Those left before the next look at the host.
+    countdown: AtomicU32,
+}
+
+impl Pacer {
+    /// Completions between two looks at the host, each of which can cost a microsecond.
+    const COMPLETIONS_PER_LOOK: u32 = 4096;
+
+    /// One that has counted none.
+    pub const fn new() -> Self {
+        Self { countdown: AtomicU32::new(Self::COMPLETIONS_PER_LOOK) }
+    }
+
+    /// Now and then, lets the host's messages move and other ranks run.
+    ///
+    /// A program may poll a window for something that one of its own pending sends must bring
+    /// about. On mapped memory no call in such a loop ever waits, so nothing else would.
+    #[inline]
+    pub fn count_completion(&self) {
+        // Threads may lose each other's counts, which only moves the next look.
+        let left = self.countdown.load(Ordering::Relaxed).wrapping_sub(1);
+        self.countdown.store(left, Ordering::Relaxed);
+        if (left as i32) < 0 {
+            self.look_at_host();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_at_host(&self) {
+        let crowded_since = raw::is_crowded().then(Instant::now);
+        poll_both();
+        let completions = crowded_since.map_or(Self::COMPLETIONS_PER_LOOK, |start| {
+            // The loop may be polling for what a rank without a core must do, so look again soon.
+            // But if the core was long in coming back, keep it for about a tenth as long.
+            (start.elapsed().as_nanos() / 128).clamp(64, 1 << 15) as u32
+        });
+        self.countdown.store(completions, Ordering::Relaxed);
+    }
 }
 
 extern "C" fn open_mpi_hook() -> c_int {

@@ -1,6 +1,7 @@
 //! One rank's part of a window as seen from this process, and the route that each piece takes.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::Error as Refusal;
@@ -315,6 +316,17 @@ impl Part {
         if let Some(lane) = self.lane() {
             lane.dispatch();
         }
+    }
+
+    /// Posts this process's operations on the part, and wakes the owner to serve them or to look at
+    /// its memory.
+    #[inline(always)]
+    pub fn deliver(&self) -> Result<()> {
+        self.lane().map_or(Ok(()), |lane| lane.post(self.threads))?;
+        // The waker's half of the bell's handshake.
+        fence(SeqCst);
+        self.owner.page.bell.0.ring();
+        Ok(())
     }
 
     #[inline(always)]

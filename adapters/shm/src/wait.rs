@@ -1,5 +1,5 @@
 //! Waiting: spin briefly, then give the core away, then sleep, serving the rings and the
-//! [network](crate::network) throughout.
+//! [network] throughout.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -167,6 +167,17 @@ pub fn block(done: impl FnMut() -> bool, watch: impl FnMut() -> Result<()>) -> R
     until(Manner::Blocking(&SLEEPERS), done, watch)
 }
 
+/// Counts the sleepers of [`listen`], and tells them from others.
+static LISTENERS: AtomicU32 = AtomicU32::new(0);
+
+/// Like [`block`], where `done` looks at this process's windows. An origin that
+/// [delivers](crate::Part::deliver) rings the bell, but a device cannot, and a batch may be served
+/// long after the ringing. So this wait only ever naps.
+#[inline(always)]
+pub fn listen(done: impl FnMut() -> bool, watch: impl FnMut() -> Result<()>) -> Result<()> {
+    until(Manner::Blocking(&LISTENERS), done, watch)
+}
+
 /// Wakes this process's threads that sleep in a wait, after any change to what they wait for.
 #[inline]
 pub fn wake() {
@@ -304,6 +315,7 @@ impl Pace {
         // SeqCst: the count is part of the bell's handshake.
         sleepers.fetch_add(1, SeqCst);
         let limit = match host {
+            None if std::ptr::eq(sleepers, &LISTENERS) => nap,
             None => WATCH_PERIOD,
             Some(_) if self.peer_is_in_host() => nap.min(SHORT_NAP),
             // Without the hook, any peer that runs may be in its host.

@@ -58,10 +58,15 @@ impl Outgoing {
     /// to buffer. The target must have [offered](crate::handshake::Offer::streams) that.
     #[inline]
     pub const fn streaming_from(mut self, len: u64) -> Self {
-        if self.action.can_stream() {
-            self.long = if len < self.grain() { self.grain() } else { len };
-        }
+        self.long = len;
         self
+    }
+
+    /// Has the pieces that follow do `action` instead. They are still skipped if any before them is
+    /// refused, which is what a [notification](crate::global::counter) needs.
+    #[inline]
+    pub const fn go_on_with(&mut self, action: Action) {
+        self.action = action;
     }
 
     /// A stream is whole elements, and whole words so that it needs no padding.
@@ -84,7 +89,8 @@ impl Outgoing {
         batch: &mut Batch<'_>,
         observer: &impl Observer,
     ) -> Sent {
-        let Self { window, action, long, .. } = *self;
+        let Self { window, action, .. } = *self;
+        let long = if action.can_stream() { self.long.max(self.grain()) } else { u64::MAX };
         while cutter.next_byte().is_some() {
             let added = if pass == Pass::Check {
                 let verb = if self.first { Verb::Check } else { Verb::CheckMore };
@@ -104,8 +110,8 @@ impl Outgoing {
                 }
                 added
             } else if cutter.left_in_block() >= long {
-                let len = cutter.left_in_block().min(Self::LONGEST_STREAM);
-                let len = len - len % self.grain();
+                let len =
+                    cutter.left_in_block().min(Self::LONGEST_STREAM / self.grain() * self.grain());
                 let verb = if self.first { Verb::Stream } else { Verb::StreamMore };
                 let piece = origin.stream(batch, window, action, verb, cutter, len);
                 if let Some(piece) = piece.filter(|_| action.kind != Kind::Get) {

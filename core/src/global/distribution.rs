@@ -23,7 +23,7 @@ pub enum Spread {
 }
 
 /// One dimension: `len` indices, dealt to `parts` in blocks of `block`. Neither of those is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Axis {
     len: usize,
     block: usize,
@@ -102,7 +102,7 @@ pub struct Slice {
 /// assert!(owners.eq([0, 2]));
 /// # Ok::<(), farside_core::global::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Distribution<const N: usize>([Axis; N]);
 
 impl<const N: usize> Distribution<N> {

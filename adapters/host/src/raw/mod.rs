@@ -11,6 +11,7 @@ mod create;
 mod general;
 mod layout;
 mod memory;
+mod notify;
 mod operations;
 mod passive;
 mod sparse;

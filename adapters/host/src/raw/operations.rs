@@ -18,7 +18,7 @@ use super::{Element, Op, Result, Window};
 impl Window {
     /// The target and the offset of `len` bytes, if they are mapped and may be accessed now.
     #[inline(always)]
-    fn mapped(&self, rank: usize, disp: i64, len: usize) -> Option<(&Peer, u64)> {
+    pub(super) fn mapped(&self, rank: usize, disp: i64, len: usize) -> Option<(&Peer, u64)> {
         let target =
             self.targets.at_hand(rank).filter(|target| self.epochs.is_open(&target.access))?;
         Some((target, target.direct.offset(disp, 0, len as u64)?))
@@ -26,7 +26,12 @@ impl Window {
 
     /// One mapped element, for this thread alone while the guard lives, if nothing stands in the way.
     #[inline(always)]
-    fn try_element(&self, rank: usize, disp: i64, size: usize) -> Option<(*mut u8, impl Sized)> {
+    pub(super) fn try_element(
+        &self,
+        rank: usize,
+        disp: i64,
+        size: usize,
+    ) -> Option<(*mut u8, impl Sized)> {
         let (Peer { part, unflushed, .. }, offset) = self.mapped(rank, disp, size)?;
         let element = part.mapped().wrapping_add(offset as usize);
         unflushed.note(true);

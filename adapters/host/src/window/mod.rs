@@ -2,6 +2,7 @@
 
 mod builder;
 mod dynamic;
+mod notify;
 mod synchronize;
 
 pub use builder::Builder;

@@ -1,6 +1,7 @@
 //! One rank's part of a window, as an origin on another node sees it.
 
 mod claim;
+mod notify;
 mod operation;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};

@@ -4,6 +4,7 @@ use farside_core::transfer::{Action, Piece};
 use farside_shm::Result;
 
 use super::Remote;
+use super::operation::Ending;
 
 impl Remote {
     /// Issues and [delivers](Self::deliver) one operation that also raises the `counter`, so that a
@@ -25,9 +26,8 @@ impl Remote {
         }
         let sent = self.link.enter().and_then(|end| {
             // SAFETY: the caller's promises, passed on.
-            let end = unsafe { self.send_in_parts(end, action, offset, piece, Some(counter))? };
-            self.issued(action, &end);
-            Ok(())
+            unsafe { self.send_in_parts(end, action, offset, piece, Ending::Counter(counter)) }
+                .map(drop)
         });
         sent.map_err(|_| self.overseer.blame(self.rank)).and_then(|()| self.deliver())
     }

@@ -3,6 +3,7 @@
 use std::sync::MutexGuard;
 
 use farside_core::engine::{Batch, Control, Outgoing, Pass, Sent};
+use farside_core::global::counter;
 use farside_core::transfer::{Action, Cutter, Piece, Walkable};
 use farside_shm::stats::Recorder;
 use farside_shm::{Result, wait};
@@ -14,6 +15,15 @@ use crate::link::End;
 /// From this length a block goes between the user's memory and the channel with
 /// no copy. That costs system calls of its own, and a put must wait for them.
 const LONG: u64 = 48 << 10;
+
+/// What an operation ends with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    OnlyPiece,
+    LastPiece,
+    /// The raising of the counter at this offset.
+    Counter(u64),
+}
 
 /// Adds the rest of a piece until the link is full or a stream must go.
 ///
@@ -63,21 +73,23 @@ impl Remote {
         if whole {
             self.issued(action, &end);
         } else {
+            let ending = if only.is_some() { Ending::OnlyPiece } else { Ending::LastPiece };
             // SAFETY: as above.
-            end = unsafe { self.send_in_parts(end, action, offset, pieces, only.is_some())? };
+            end = unsafe { self.send_in_parts(end, action, offset, pieces, ending)? };
         }
         self.link.send_later(&mut end);
         Ok(())
     }
 
+    /// Adds any operation.
     #[inline(never)]
-    unsafe fn send_in_parts(
+    pub(super) unsafe fn send_in_parts(
         &self,
         mut end: MutexGuard<'static, End>,
         action: Action,
         offset: u64,
         pieces: &impl Walkable,
-        is_one_piece: bool,
+        ending: Ending,
     ) -> Result<MutexGuard<'static, End>> {
         let link = self.link;
         // After an error the link is broken, and so nobody waits for this to be cleared.
@@ -91,7 +103,8 @@ impl Remote {
             .streaming_from(if end.offer.streams { LONG } else { u64::MAX });
         let (mut held, mut flushed) = (Some(end), false);
         for &pass in Pass::all(self.in_range) {
-            pieces.try_each(offset, |piece| {
+            let mut push = |action: Action, piece: &Piece| {
+                outgoing.go_on_with(action);
                 let mut cutter = piece.cut(action.unit());
                 while let Some(end) = &mut held {
                     // SAFETY: the promise made to `send`. A stream has gone before this goes on.
@@ -99,9 +112,9 @@ impl Remote {
                         Sent::All => break,
                         Sent::Full => {}
                         Sent::Stream(start, len) => {
-                            // A flush that came in a write of its own would wait for the whole stream
-                            // and then add a round trip. So one goes along, unless one is under way.
-                            let is_last = is_one_piece && cutter.blocks_left() == 0;
+                            // A flush in a write of its own would wait for the whole stream and then
+                            // add half a round trip. So one goes along, unless one is under way.
+                            let is_last = ending == Ending::OnlyPiece && cutter.blocks_left() == 0;
                             flushed =
                                 is_last && link.has_flushed(end.flushes) && end.has_room(0, 0);
                             end.set_stream(start, len);
@@ -116,7 +129,11 @@ impl Remote {
                     held = Some(link.wait(|end| end.has_room(Batch::MIN, 1))?);
                 }
                 Result::<()>::Ok(())
-            })?;
+            };
+            pieces.try_each(offset, |piece| push(action, piece))?;
+            if let Ending::Counter(at) = ending {
+                push(counter::RAISE, &counter::piece(at))?;
+            }
         }
         let mut end = held.expect("only an error leaves the lock released");
         end.busy = false;

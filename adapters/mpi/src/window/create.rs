@@ -15,14 +15,15 @@ use crate::host::{Class, host};
 use crate::{errhandler, fabric, gpu, info, lifecycle, progress};
 
 /// A communicator of the host's, for the length of one creation.
-struct Comm {
+pub struct Comm {
     handle: Handle,
     rank: usize,
     size: usize,
 }
 
 impl Comm {
-    fn new(handle: Handle) -> Result<Self> {
+    /// The intracommunicator that has this handle.
+    pub fn new(handle: Handle) -> Result<Self> {
         if result_of(|inter| mpi::Comm_test_inter(handle, inter))? != 0 {
             return Err(Failure::new(Class::Comm, "a window needs an intracommunicator"));
         }

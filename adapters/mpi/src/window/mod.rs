@@ -10,10 +10,9 @@ mod transfer;
 use std::ffi::c_int;
 use std::ops::Deref;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
 
-use farside::raw::{self, Window};
+pub use create::Comm;
+use farside::raw::Window;
 pub use table::{find, is_ours, refuse_stale};
 
 use crate::attribute::Attributes;
@@ -21,7 +20,7 @@ use crate::datatype::predefined::{self, Tables};
 use crate::errhandler::Errhandler;
 use crate::handle::Handle;
 use crate::host::{Host, functions as mpi, host};
-use crate::progress;
+use crate::progress::Pacer;
 
 /// A window, with what MPI adds to it.
 pub struct Win {
@@ -30,8 +29,7 @@ pub struct Win {
     /// These two spare the hot paths the test of whether a global has been set up.
     host: &'static Host,
     tables: &'static Tables,
-    /// Completions left before the next look at the host: see [`Win::keep_host_moving`].
-    countdown: AtomicU32,
+    pacer: Pacer,
     /// The group of the communicator, which the program may free before the window.
     group: Handle,
     /// The handler for its errors.
@@ -41,9 +39,6 @@ pub struct Win {
 }
 
 impl Win {
-    /// Completions between two looks at the host, each of which can cost a microsecond.
-    const COMPLETIONS_PER_LOOK: u32 = 4096;
-
     fn new(window: Window, handle: Handle, group: Handle) -> Self {
         Self {
             attributes: Attributes::new(&window),
@@ -51,7 +46,7 @@ impl Win {
             handle,
             host: host(),
             tables: predefined::tables(),
-            countdown: AtomicU32::new(Self::COMPLETIONS_PER_LOOK),
+            pacer: Pacer::new(),
             group,
             errhandler: Mutex::new(Errhandler::fatal()),
         }
@@ -68,31 +63,9 @@ impl Win {
         rank as usize >= self.ranks() && rank == self.host.proc_null
     }
 
-    /// Now and then, lets the host's messages move and other ranks run.
-    ///
-    /// A program may poll a window for something that one of its own pending sends must bring
-    /// about. On mapped memory no call in such a loop ever waits, so nothing else would.
     #[inline]
     fn keep_host_moving(&self) {
-        // Threads may lose each other's counts, which only moves the next look.
-        let left = self.countdown.load(Ordering::Relaxed).wrapping_sub(1);
-        self.countdown.store(left, Ordering::Relaxed);
-        if (left as i32) < 0 {
-            self.look_at_host();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_at_host(&self) {
-        let crowded_since = raw::is_crowded().then(Instant::now);
-        progress::poll_both();
-        let completions = crowded_since.map_or(Self::COMPLETIONS_PER_LOOK, |start| {
-            // The loop may be polling for what a rank without a core must do, so look again soon.
-            // But if the core was long in coming back, keep it for about a tenth as long.
-            (start.elapsed().as_nanos() / 128).clamp(64, 1 << 15) as u32
-        });
-        self.countdown.store(completions, Ordering::Relaxed);
+        self.pacer.count_completion();
     }
 }
 

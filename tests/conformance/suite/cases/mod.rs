@@ -5,6 +5,7 @@ mod counters;
 mod elements;
 mod errors;
 mod failures;
+mod global;
 mod hints;
 mod locks;
 mod memory;
@@ -25,6 +26,7 @@ pub fn all() -> Vec<Case> {
         elements::cases(),
         errors::cases(),
         failures::cases(),
+        global::cases(),
         hints::cases(),
         locks::cases(),
         memory::cases(),

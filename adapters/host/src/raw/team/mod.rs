@@ -5,6 +5,7 @@
 
 mod agree;
 mod form;
+mod listen;
 mod roster;
 
 use std::sync::{Arc, Mutex};

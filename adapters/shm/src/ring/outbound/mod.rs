@@ -147,6 +147,11 @@ impl Outbound {
         }
     }
 
+    /// Posts the batch being filled.
+    pub(crate) fn post(&self, threads: bool) -> Result<()> {
+        self.lock(threads).map(|sender| sender.end.post())
+    }
+
     /// Posts the batch being filled, unless another thread is at work on the lane.
     pub(crate) fn dispatch(&self) {
         if self.busy.load(Relaxed) {
