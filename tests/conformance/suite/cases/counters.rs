@@ -126,7 +126,12 @@ fn messages_are_counted_by_kind(world: &World) -> Result {
             Ok(window
                 .fence(|epoch| epoch.accumulate_with(&data, &packed, Op::Sum, right, 0, layout))?)
         })?;
-        assert!(sums == 2 && fragments >= 2, "{sums} accumulates had {fragments} later fragments");
+        // Between nodes one block is a stream, however long.
+        let is_cut = !(std::ptr::eq(layout, &packed) && world.route.spans_nodes());
+        assert!(
+            sums == 2 && (fragments >= 2) == is_cut,
+            "{sums} accumulates had {fragments} later fragments"
+        );
     }
     assert!(counter("ring_high_water") > 1 || world.route.spans_nodes());
     assert!(counter("fetch_high_water") > 0);
