@@ -249,7 +249,7 @@ impl Link {
     }
 
     /// The end, once it is `ready`.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn wait(&self, ready: impl Fn(&End) -> bool) -> Result<MutexGuard<'_, End>> {
         let mut held = None;
         let done = || {
@@ -263,7 +263,13 @@ impl Link {
     /// The end, with room for a few requests.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<MutexGuard<'_, End>> {
-        self.wait(|end| !end.busy && end.has_room(Batch::MIN, 0))
+        let is_free = |end: &End| !end.busy && end.has_room(Batch::MIN, 0);
+        let end = lock(&self.end);
+        if is_free(&end) && self.broken().is_none() {
+            return Ok(end);
+        }
+        drop(end);
+        self.wait(is_free)
     }
 
     /// The end, if nothing stands in the way of adding `bytes` of requests and as many `fetches`.

@@ -122,8 +122,9 @@ impl Exposed for Served<'_> {
 
     #[inline(always)]
     unsafe fn apply(&self, action: Action, kernel: Kernel, piece: &Piece) -> Result<()> {
+        let Some(part) = self.part else { return Ok(()) };
         // SAFETY: the engine has checked the piece, and `quiesce` waits for `serving`.
-        self.part.map_or(Ok(()), |part| unsafe { part.apply(action, kernel, piece) })
+        unsafe { part.apply(action, kernel, piece) }
     }
 
     fn request_lock(&self, kind: LockKind) -> Option<Ticket> {
