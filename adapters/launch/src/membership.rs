@@ -31,6 +31,11 @@ pub(crate) trait Store: std::fmt::Debug + Send {
     /// Returns the length of `rank`'s part of `round`. If that is the length of `part`, fills it.
     fn fetch(&mut self, round: u64, rank: usize, part: &mut [u8]) -> Result<usize, Error>;
 
+    /// Ends a round. Afterwards this rank may exit without harm to ranks that are slower.
+    fn settle(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Says goodbye. Nothing is called afterwards.
     fn finalize(&mut self) -> Result<(), Error>;
 }
@@ -87,10 +92,11 @@ impl Membership {
         for rank in 0..self.size {
             let theirs = self.store.fetch(self.round, rank, &mut all[rank * part..][..part])?;
             if theirs != part {
+                self.store.settle()?;
                 return Err(Error::GatherLength { rank, theirs, mine: part });
             }
         }
-        Ok(())
+        self.store.settle()
     }
 
     /// Leaves the job in good order, without waiting for other ranks.

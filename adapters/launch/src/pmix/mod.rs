@@ -31,6 +31,13 @@ impl Pmix {
         Ok(pmix)
     }
 
+    fn fence(&self, attribute: Option<&Info>) -> Result<(), Error> {
+        let (info, count) = attribute.map_or((ptr::null(), 0), |info| (ptr::from_ref(info), 1));
+        // SAFETY: the client is initialized. A fence that names no process is among the whole job.
+        self.library
+            .check("PMIx_Fence", unsafe { (self.library.fence)(ptr::null(), 0, info, count) })
+    }
+
     fn get(&self, rank: u32, key: &CStr) -> Result<Fetched, Error> {
         let (owner, mut value) = (Process { rank, ..self.this }, ptr::null_mut());
         // SAFETY: the client is initialized, and every pointer outlives the call.
@@ -51,16 +58,14 @@ impl Store for Pmix {
         let mut padded = [&[0], part].concat();
         let mut value = Value { kind: BYTE_OBJECT, data: Data { room: [0; 3] } };
         value.data.bytes = Bytes { start: padded.as_mut_ptr(), len: padded.len() };
-        // Every rank reads every part, so one collective beats a request for each.
-        let collect = Info::flag("pmix.collect");
         let library = &self.library;
-        // SAFETY: the client is initialized, and the calls copy what they are given before they
-        // return. A fence that names no process is among all the ranks of this job.
+        // SAFETY: the client is initialized, and the calls copy what they are given.
         unsafe {
             library.check("PMIx_Put", (library.put)(GLOBAL, key(round).as_ptr(), &mut value))?;
             library.check("PMIx_Commit", (library.commit)())?;
-            library.check("PMIx_Fence", (library.fence)(ptr::null(), 0, &collect, 1))
         }
+        // Every rank reads every part, so one collective beats a request for each.
+        self.fence(Some(&Info::flag("pmix.collect")))
     }
 
     fn fetch(&mut self, round: u64, rank: usize, part: &mut [u8]) -> Result<usize, Error> {
@@ -70,6 +75,11 @@ impl Store for Pmix {
             part.copy_from_slice(theirs);
         }
         Ok(theirs.len())
+    }
+
+    /// Under Open MPI 5, a get waits for ever if the rank that it asks about has exited.
+    fn settle(&mut self) -> Result<(), Error> {
+        self.fence(None)
     }
 
     fn finalize(&mut self) -> Result<(), Error> {
