@@ -127,6 +127,11 @@ fn epoll() -> &'static OwnedFd {
     &reactor().epoll
 }
 
+/// Has glances look at the channels, because a reply is due.
+pub(crate) fn expect_traffic() {
+    reactor().warmth.store(WARM_GLANCES, Relaxed);
+}
+
 pub(crate) fn nudge() {
     let _ = rustix::io::write(&reactor().nudge, &1u64.to_ne_bytes());
 }
@@ -200,6 +205,8 @@ impl Reactor {
         if worked {
             self.warmth.store(WARM_GLANCES, Relaxed);
             remote::advance_claims();
+            // Requests may have been gathering behind one that has just been answered.
+            link::send_gathered();
             wait::wake();
         }
         worked

@@ -22,6 +22,7 @@ mod datatype;
 mod errhandler;
 mod error;
 mod fabric;
+mod fetch;
 mod fortran;
 mod global;
 mod gpu;

@@ -13,8 +13,8 @@ use farside::raw;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::host::{Abi, Symbol, functions as mpi, host};
-use crate::request;
 use crate::threads::lock;
+use crate::{fetch, request};
 
 /// A request that stays pending while the two are joined. Testing it runs the host's progress
 /// engine, in every MPI and with no communicator.
@@ -47,10 +47,24 @@ fn poll_host() {
     });
 }
 
+/// Gives farside a turn.
+#[inline]
+pub fn serve_farside() {
+    unless_polling(|| {
+        if fetch::any() {
+            // The host may be waiting for one, so this must not stay for more requests.
+            raw::poll();
+            fetch::complete_arrived();
+        } else {
+            raw::progress();
+        }
+    });
+}
+
 /// Gives each side one turn.
 pub fn poll_both() {
     poll_host();
-    unless_polling(raw::progress);
+    serve_farside();
 }
 
 /// Counts the completions on one window or team.
@@ -97,7 +111,7 @@ impl Pacer {
 }
 
 extern "C" fn open_mpi_hook() -> c_int {
-    unless_polling(raw::progress);
+    serve_farside();
     0
 }
 
@@ -106,7 +120,7 @@ extern "C" fn mpich_hook(_task: usize) -> c_int {
     if !JOINED.load(Ordering::Relaxed) {
         return 1;
     }
-    unless_polling(raw::progress);
+    serve_farside();
     0
 }
 

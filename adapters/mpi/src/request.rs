@@ -43,7 +43,7 @@ fn make_finished() -> Result<Handle> {
 
 /// A request that stays pending until `MPI_Grequest_complete`.
 pub fn pending() -> Result<Handle> {
-    extern "C" fn succeed() -> c_int {
+    extern "C" fn succeed(_: usize) -> c_int {
         0
     }
     result_of(|request| mpi::Grequest_start(succeed, succeed, succeed, 0, request))

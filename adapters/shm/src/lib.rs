@@ -40,7 +40,7 @@ pub use locks::PartLock;
 pub use own::{OwnPart, OwnParts};
 pub use part::{Address, Part};
 pub use peer::{Identity, Peer};
-pub use ring::{progress, spawn_helper, start_progress_thread};
+pub use ring::{poll, progress, spawn_helper, start_progress_thread};
 pub use wide::KERNELS;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

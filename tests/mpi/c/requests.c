@@ -114,6 +114,24 @@ static void many_requests_outlive_their_epoch(const struct window *w) {
     }
 }
 
+/* Only the target can refuse this, so between nodes the error comes from the wait. */
+static void a_refused_fetch_is_reported(const struct window *w) {
+    MPI_Request request;
+    int value = 7, class;
+    MPI_Win_set_errhandler(w->win, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, w->win);
+    MPI_Win_flush(next, w->win);
+    int code = MPI_Rget(&value, 1, MPI_INT, next, w->start[next] + sizeof(struct memory), 1, MPI_INT, w->win, &request);
+    if (code == MPI_SUCCESS) code = MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Error_class(code, &class);
+    CHECK(class == MPI_ERR_RMA_RANGE && value == 7);
+    CHECK_EQ(MPI_Win_unlock_all(w->win), MPI_SUCCESS);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+}
+
 /* MPI forbids this, but MPICH and Open MPI allow it. */
 static void requests_in_an_active_epoch(const struct window *w, bool fence) {
     struct memory *mine = w->base;
@@ -138,7 +156,8 @@ static void requests_in_an_active_epoch(const struct window *w, bool fence) {
     MPI_Group_free(&target);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
     start(MPI_THREAD_SINGLE);
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
         struct window w = open_window(flavor, sizeof(struct memory), MPI_COMM_WORLD);
@@ -149,6 +168,8 @@ int main(void) {
         many_requests_outlive_their_epoch(&w);
         requests_in_an_active_epoch(&w, true);
         requests_in_an_active_epoch(&w, false);
+        /* A host need not check. */
+        if (argc > 1) a_refused_fetch_is_reported(&w);
         close_window(&w);
     }
     return finish();

@@ -1,7 +1,7 @@
 //! Waits for operations that went by ring or by link. Those on mapped memory are complete when issued.
 
 use super::targets::Peer;
-use super::{Result, Window};
+use super::{Arrival, Result, Window};
 
 impl Peer {
     /// Sets the target to work, so that several work at once.
@@ -20,6 +20,17 @@ impl Window {
     #[inline(always)]
     pub fn complete_locally(&self, rank: usize) -> Result<()> {
         self.complete_at(self.targets.get(rank)?, false)
+    }
+
+    /// Like [`complete_locally`](Self::complete_locally), except that for a rank on another node it
+    /// does not wait, but gives something to ask while [polling](super::poll).
+    #[inline(always)]
+    pub fn begin_completing(&self, rank: usize) -> Result<Option<Arrival>> {
+        let target = self.targets.get(rank)?;
+        match &target.remote {
+            Some(remote) => remote.arrival().map(Some),
+            None => self.complete_at(target, false).map(|()| None),
+        }
     }
 
     #[inline(always)]

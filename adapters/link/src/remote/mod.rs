@@ -1,5 +1,6 @@
 //! One rank's part of a window, as an origin on another node sees it.
 
+mod arrival;
 mod claim;
 mod notify;
 mod operation;
@@ -8,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+pub use arrival::Arrival;
 pub(crate) use claim::advance_claims;
 pub use claim::settle_deferred_lock;
 use farside_core::engine::{Control, Notice};
@@ -156,7 +158,10 @@ impl Remote {
                 self.link.request_flush(self.window, due).and_then(|()| self.link.await_flush(due));
             flushed.map_err(|_| self.overseer.blame(self.rank))?;
         }
-        settled?;
+        settled.and_then(|()| self.take_refusal())
+    }
+
+    fn take_refusal(&self) -> Result<()> {
         let refused = self.link.end().take(self.window, |notice| match notice {
             Notice::Refused(refused) if !refused.is_of_lock() => Some(refused),
             _ => None,

@@ -46,8 +46,8 @@ fn missing(name: &str) -> Failure {
     Failure::new(Class::Unsupported, format_args!("the host MPI has no {name}"))
 }
 
-/// A generalized request's callback. Each of the three kinds can ignore its arguments.
-pub type RequestCallback = extern "C" fn() -> c_int;
+/// A generalized request's callback. Each kind can ignore the arguments after its first.
+pub type RequestCallback = extern "C" fn(state: usize) -> c_int;
 
 functions! { "PMPI_":
     fn Abort(comm: Handle, code: c_int);
@@ -135,6 +135,18 @@ functions! { "PMPI_":
 
 functions! { "PMPIX_":
     fn Async_start(poll: extern "C" fn(task: usize) -> c_int, state: usize, stream: Handle);
+}
+
+/// MPICH's form of a call that the standard has too.
+pub mod extended {
+    use super::{Failure, Handle, RequestCallback, Result, Symbol, missing};
+
+    functions! { "PMPIX_":
+        fn Grequest_start(
+            query: RequestCallback, free: RequestCallback, cancel: RequestCallback,
+            poll: RequestCallback, wait: RequestCallback, state: usize, request: &mut Handle
+        );
+    }
 }
 
 functions! { "opal_":

@@ -4,7 +4,7 @@ mod create;
 mod operations;
 mod query;
 mod sync;
-mod table;
+pub mod table;
 mod transfer;
 
 use std::ffi::c_int;

@@ -7,7 +7,7 @@ use super::transfer::{Local, Remote};
 use crate::error::Result;
 use crate::export::Large;
 use crate::handle::{HandlePlace, RawHandle};
-use crate::request;
+use crate::{fetch, request};
 
 /// Whether an operation brings data back to the origin.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,8 @@ enum Fetches {
 }
 
 impl Win {
-    /// Runs an operation to local completion, and gives the program a request that is finished.
+    /// Runs an operation, and gives the program its request. That is finished already, unless the
+    /// operation fetches from another node.
     ///
     /// MPI allows this only in a passive-target epoch, but the hosts allow it in any.
     #[inline(always)]
@@ -31,7 +32,14 @@ impl Win {
         request.require()?;
         operation()?;
         if fetches == Fetches::Yes && !self.is_null_rank(rank) {
-            self.complete_locally(rank as usize)?;
+            if !fetch::can_be_deferred() {
+                self.complete_locally(rank as usize)?;
+            } else if let Some(arrival) = self.begin_completing(rank as usize)? {
+                // Even if there can be no request, nothing may be written after the error.
+                let made = fetch::request(self.handle, arrival)
+                    .inspect_err(|_| drop(self.complete_locally(rank as usize)));
+                return made.map(|made| self.host.width.write(request, made));
+            }
             self.keep_host_moving();
         }
         self.host.width.write(request, request::finished()?);

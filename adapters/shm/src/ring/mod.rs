@@ -12,8 +12,8 @@ mod serve;
 
 pub(crate) use inbound::{Inbox, quiesce, serve};
 pub(crate) use outbound::{Outbound, Sender, send_batches};
-pub(crate) use progress::{poll, serve_all};
-pub use progress::{progress, spawn_helper, start_progress_thread};
+pub(crate) use progress::serve_all;
+pub use progress::{poll, progress, spawn_helper, start_progress_thread};
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -20,7 +20,7 @@ const THREAD_LINGER: Duration = Duration::from_micros(20);
 
 /// What a poll has served.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Served {
+enum Served {
     Nothing,
     Ring,
     Network,
@@ -60,10 +60,15 @@ fn stay(linger: Duration, serve: impl Fn() -> bool) -> bool {
     }
 }
 
-/// Serves this process's rings and sends its batches, for a caller that is polling for something.
-/// With nothing to do it takes nanoseconds.
+/// Serves what has come and sends what has been gathered, for a caller that is polling for
+/// something. With nothing to do it takes nanoseconds.
 #[inline]
-pub(crate) fn poll() -> Served {
+pub fn poll() {
+    serve_once();
+}
+
+#[inline]
+fn serve_once() -> Served {
     // This only tunes the yielding, so racing threads may lose updates.
     static IDLE_CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -92,7 +97,7 @@ pub fn progress() {
         let polls = &this.page.host_polls.0;
         polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
     }
-    let served = poll();
+    let served = serve_once();
     if served != Served::Nothing && !wait::is_crowded() && !wait::is_in_host() {
         // Staying delays the host's next message, so where batches come singly try it only rarely.
         let idle = IDLE_STAYS.load(Relaxed);
