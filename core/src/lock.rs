@@ -172,7 +172,7 @@ impl<C: Counter> LockQueue<C> {
 
 /// How long a lock-all waits its turn at one target before it asks to come in as a guest.
 ///
-/// Each time in a row that it does so doubles the wait. Guests that take turns therefore leave a gap
+/// The wait doubles each time that it passes the same writer again. Guests that take turns therefore leave a gap
 /// in the end, and cannot starve a writer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Patience(u8);
@@ -185,8 +185,8 @@ impl Patience {
         Self::LEAST * (1 << self.0)
     }
 
-    /// Records a grant, and whether the wait for it `ran_out`.
-    pub fn granted(&mut self, ran_out: bool) {
-        self.0 = if ran_out { (self.0 + 1).min(24) } else { 0 };
+    /// Records a grant, and whether it [passed a writer](crate::wire::Answer::GrantedAgain) `again`.
+    pub fn granted(&mut self, again: bool) {
+        self.0 = if again { (self.0 + 1).min(24) } else { 0 };
     }
 }

@@ -147,6 +147,8 @@ pub enum Answer {
     Dropped,
     /// The [health](crate::collective::Health) of the window `value` follows.
     Probed,
+    /// Like `Granted`, to a guest that has passed the same writer before.
+    GrantedAgain,
 }
 
 /// Why a target refused a request.

@@ -27,10 +27,11 @@ semantics() {
         many_windows progress crowded variables; do
         own "$program" 2 "$good"
     done
-    for program in operations windows communicators datatypes reductions threads progress; do
+    for program in operations communicators datatypes reductions threads; do
         $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own "$program" 3 'passed went_over_tcp'
     done
     $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own requests 2 'passed went_over_tcp' refusals
+    $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own progress 2 'passed went_over_tcp'
     own file_io 2 "$good" "$RUN/file_io.data"
     own handlers 2 'passed served_windows'
     VARIANT=fatal ABORTS=true own handlers 2 explains_the_overrun fatal

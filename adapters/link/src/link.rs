@@ -58,6 +58,10 @@ pub(crate) struct End {
     pub(crate) flushes: u64,
     /// Whether anything has been added since the last of them.
     dirty: bool,
+    /// Whether the channel has left some of the last write, so that a poll will send the rest.
+    blocked: bool,
+    /// How often it has taken everything.
+    emptied: u64,
     /// Whether it is in [`UNSENT`].
     listed: bool,
     /// What the target has said of locks and refusals, until a call on that window takes it.
@@ -108,11 +112,6 @@ impl End {
             && self.origin.fetching() + fetches <= FETCHES
     }
 
-    /// Whether the channel has taken every request.
-    pub(crate) fn is_sent(&self) -> bool {
-        self.outbox.is_empty() && self.stream.len == 0
-    }
-
     pub(crate) fn is_connected(&self) -> bool {
         self.port.is_some()
     }
@@ -142,8 +141,9 @@ impl End {
             unsafe { port.send([Span::to_read(before), self.stream, Span::to_read(after)])? };
         self.outbox.consume(pending.len() - before.len - after.len);
         (self.before_stream, self.stream) = (before.len, stream);
-        let blocked = !self.outbox.is_empty() || self.stream.len != 0;
-        port.want(if blocked { Interest::IN | Interest::OUT } else { Interest::IN })
+        self.blocked = !self.outbox.is_empty() || self.stream.len != 0;
+        self.emptied += u64::from(!self.blocked);
+        port.want(if self.blocked { Interest::IN | Interest::OUT } else { Interest::IN })
     }
 
     /// Takes in the replies that have come, and returns whether any answered more than a probe.
@@ -199,6 +199,8 @@ impl Link {
             busy: false,
             flushes: 0,
             dirty: false,
+            blocked: false,
+            emptied: 0,
             listed: false,
             notices: Vec::new(),
         };
@@ -253,7 +255,12 @@ impl Link {
     pub(crate) fn wait(&self, ready: impl Fn(&End) -> bool) -> Result<MutexGuard<'_, End>> {
         let mut held = None;
         let done = || {
-            held = Some(lock(&self.end)).filter(|end| ready(end) || self.broken().is_some());
+            let mut end = lock(&self.end);
+            // Another thread may have left requests for later, and be waiting for this one.
+            if !ready(&end) && !end.blocked {
+                self.send(&mut end);
+            }
+            held = Some(end).filter(|end| ready(end) || self.broken().is_some());
             held.is_some()
         };
         wait::block(done, || Ok(()))?;
@@ -279,6 +286,16 @@ impl Link {
             self.send(&mut end);
         }
         Some(end).filter(|end| !end.busy && end.has_room(bytes, fetches) && self.broken().is_none())
+    }
+
+    /// Waits until the channel has taken every request so far, or the link has broken.
+    pub(crate) fn await_sent(&self) {
+        let end = self.end();
+        let (is_sent, emptied) = (end.outbox.is_empty(), end.emptied);
+        drop(end);
+        if !is_sent {
+            drop(self.wait(|end| end.emptied != emptied));
+        }
     }
 
     /// The end, as it is.

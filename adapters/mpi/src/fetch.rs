@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use farside::raw::{Arrival, Error};
 
 use crate::error::Result;
-use crate::handle::Handle;
+use crate::handle::{Handle, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Abi, host};
 use crate::threads::lock;
@@ -63,9 +63,9 @@ pub fn any() -> bool {
     ANY.load(Relaxed)
 }
 
-/// Completes the requests whose fetches have ended.
-pub fn complete_arrived() {
-    let mut looks = 0;
+/// Completes the requests whose fetches have ended, and says how many that were.
+pub fn complete_arrived() -> c_int {
+    let (mut looks, mut completed) = (0, 0);
     // The lock is not held while the host or a failed link takes its time.
     while looks < LOOKS
         && let Some(fetch) = next()
@@ -80,7 +80,9 @@ pub fn complete_arrived() {
         lock(&fetch.state.outcome).0 = outcome.err();
         // The request is the host's own, and has not been completed.
         let _ = mpi::Grequest_complete(fetch.request);
+        completed += 1;
     }
+    completed
 }
 
 fn next() -> Option<Fetch> {
@@ -119,3 +121,13 @@ extern "C" fn poll(_: usize) -> c_int {
     progress::serve_farside();
     0
 }
+
+export!(
+    /// Goes to the host, after a turn for farside: MPICH 4.0 polls no request in this one call.
+    fn Request_get_status(request: RawHandle, flag: usize, status: usize) -> c_int {
+        if any() {
+            progress::serve_farside();
+        }
+        forward!(Request_get_status(request, flag, status))
+    }
+);

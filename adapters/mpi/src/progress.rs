@@ -47,18 +47,20 @@ fn poll_host() {
     });
 }
 
-/// Gives farside a turn.
+/// Gives farside a turn, and says how many of the host's requests that completed.
 #[inline]
-pub fn serve_farside() {
+pub fn serve_farside() -> c_int {
+    let mut completed = 0;
     unless_polling(|| {
         if fetch::any() {
             // The host may be waiting for one, so this must not stay for more requests.
             raw::poll();
-            fetch::complete_arrived();
+            completed = fetch::complete_arrived();
         } else {
             raw::progress();
         }
     });
+    completed
 }
 
 /// Gives each side one turn.
@@ -111,8 +113,7 @@ impl Pacer {
 }
 
 extern "C" fn open_mpi_hook() -> c_int {
-    serve_farside();
-    0
+    serve_farside()
 }
 
 /// Returns 1 to be dropped, which MPICH waits for when it finalizes.

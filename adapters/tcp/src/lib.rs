@@ -5,6 +5,7 @@
 //! core's handshake, and only a connection that has proved the secret reaches `farside-link`.
 
 mod dial;
+mod fork;
 mod interfaces;
 mod listener;
 mod socket;

@@ -12,6 +12,7 @@ use mio::{Interest, Token};
 use socket2::{Domain, Type};
 use zerocopy::IntoBytes;
 
+use crate::fork::Private;
 use crate::socket::Socket;
 use crate::switchboard::Context;
 use crate::{Addresses, random};
@@ -82,6 +83,8 @@ impl Reception {
         self.spare = File::open("/dev/null").ok();
         // Without this the listener is closed, and callers learn that at once.
         if let Ok(token) = context.register(&mut listener, Interest::READABLE) {
+            // A listener lasts as long as the process.
+            std::mem::forget(Private::new(&listener));
             self.listeners.insert(token, (listener, secret));
         }
     }

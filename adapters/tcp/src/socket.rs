@@ -14,6 +14,8 @@ use mio::net::TcpStream;
 use socket2::{SockRef, TcpKeepalive};
 use zerocopy::FromBytes;
 
+use crate::fork::Private;
+
 /// Caps the backoff between retransmissions and window probes, from Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 
@@ -37,6 +39,7 @@ impl Timeout {
 }
 
 pub(crate) struct Socket {
+    _private: Private,
     pub(crate) stream: TcpStream,
     timeout: Timeout,
     /// What has come of a record of the handshake.
@@ -72,7 +75,14 @@ impl Socket {
                 size_of_val(&longest) as _,
             );
         }
-        Ok(Self { stream, timeout, partial: Vec::new(), hot: false, peeked: 0 })
+        Ok(Self {
+            _private: Private::new(&stream),
+            stream,
+            timeout,
+            partial: Vec::new(),
+            hot: false,
+            peeked: 0,
+        })
     }
 
     /// The next record of the handshake, once it has all come. Nothing after it is read. `inspect`

@@ -24,6 +24,8 @@ pub struct Lock {
     window: Handle,
     ticket: Ticket,
     standing: Standing,
+    /// Whether the ticket has lapsed before.
+    reused: bool,
 }
 
 #[derive(Debug, Default)]
@@ -83,12 +85,13 @@ impl<S: Storage<Lock>> Locks<S> {
         if kind == LockKind::Shared
             && let Some((_, lock)) = self.find(window, true)
         {
-            lock.standing = Standing::Waiting;
+            (lock.standing, lock.reused) = (Standing::Waiting, true);
             return Ok(false);
         }
         // A ticket cannot be handed back, so make sure of a place for it first.
         let place = self.place(window);
-        let mut lock = Lock { window, ticket: Ticket::BLANK, standing: Standing::Holding };
+        let mut lock =
+            Lock { window, ticket: Ticket::BLANK, standing: Standing::Holding, reused: false };
         self.tickets.push(lock).map_err(|_| Reason::TooManyLocks)?;
         let Some(ticket) = part.request_lock(kind) else {
             self.tickets.pop();
@@ -156,7 +159,9 @@ impl<S: Storage<Lock>> Locks<S> {
             self.in_line -= usize::from(now != Some(Standing::Guest));
             if let Some(now) = now {
                 lock.standing = now;
-                replies.put(&Reply::new(Answer::Granted, Reason::None, Action::PUT, lock.window.0));
+                let again = now == Standing::Guest && lock.reused;
+                let answer = if again { Answer::GrantedAgain } else { Answer::Granted };
+                replies.put(&Reply::new(answer, Reason::None, Action::PUT, lock.window.0));
             } else {
                 // The release may have let in a ticket that has been passed already.
                 self.remove(index - 1);

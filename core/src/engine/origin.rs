@@ -120,6 +120,8 @@ pub enum Control {
 pub enum Notice {
     /// Its lock, which had to wait, is held.
     Granted,
+    /// The same, as a guest that has passed the same writer before.
+    GrantedAgain,
     /// A flush is complete. So is any lock before it, unless that was refused.
     Flushed,
     /// A flush has ended records that were dropped. Send them again, without their lock, once that
@@ -375,6 +377,7 @@ impl<const FETCHES: usize> Origin<FETCHES> {
                 }
                 Answer::Granted => notify(window, Notice::Granted),
                 Answer::Flushed => notify(window, Notice::Flushed),
+                Answer::GrantedAgain => notify(window, Notice::GrantedAgain),
                 Answer::Dropped => notify(window, Notice::Dropped),
                 Answer::Probed => {
                     let Some((health, next)) = wire::read::<U64>(after)? else { break };

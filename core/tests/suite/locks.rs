@@ -90,7 +90,7 @@ fn a_guest_never_meets_a_writer() {
 }
 
 #[test]
-fn patience_doubles_until_a_grant_comes_in_turn() {
+fn patience_doubles_while_the_same_writer_is_passed() {
     let mut patience = Patience::default();
     let least = patience.limit();
     (0..3).for_each(|_| patience.granted(true));

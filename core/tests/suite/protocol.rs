@@ -197,14 +197,14 @@ fn a_guest_overtakes_a_waiting_writer_and_its_ticket_blocks_nobody() {
     let target = Target::new();
     let [mut reader, mut writer, mut guest, mut late] = [(); 4].map(|()| Link::new(&target));
     assert_eq!([reader.lock(Shared), writer.lock(Exclusive)], ["Flushed", "Dropped"]);
-    for _ in 0..2 {
+    for grant in ["Granted", "GrantedAgain"] {
         assert_eq!(guest.lock(Shared), "Dropped");
-        assert_eq!(guest.control(Overtake).serve(), "Granted");
+        assert_eq!(guest.control(Overtake).serve(), grant);
         assert_eq!(guest.control(Unlock).serve(), "");
     }
     assert_eq!(
         guest.control(Lock(Shared)).control(Flush).control(Overtake).serve(),
-        "Dropped Granted"
+        "Dropped GrantedAgain"
     );
     assert_eq!(late.lock(Exclusive), "Dropped");
 

@@ -67,7 +67,7 @@ impl Window {
     }
 
     /// Opens an epoch on every rank, with a shared lock on each. A rank on another node is locked
-    /// when it is first used.
+    /// when it is first used, so this can deadlock with a writer that holds one lock and awaits another.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         self.team.group.check()?;
         let wanted = self.epochs.check_lock_all(assertions, self.any_locked())?;

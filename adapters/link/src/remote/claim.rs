@@ -30,7 +30,11 @@ const HELD: u8 = 2;
 const RIDERS: usize = 64;
 const RIDING_BYTES: u64 = 16 << 10;
 
-/// Room in a link for all of them, even cut to the least capacity: 56 bytes of data in a record of 88.
+/// Nor may they fill more than so many of the target's batches.
+const RIDING_BATCHES: u64 = 8;
+
+/// Room in a link for all of them. A record that is cut short still carries a ninth of a batch, so
+/// there are at most 72 beside the last of each rider and its check.
 const ROOM: (usize, usize) = (CAPACITY * 3 / 4, FETCHES / 2);
 
 /// The claims that may be unsettled, and who made each that is not a lock-all's.
@@ -169,7 +173,8 @@ impl Remote {
     #[inline(never)]
     pub(super) unsafe fn defer(&self, action: Action, piece: &Piece) -> bool {
         let claim = &mut *lock(&self.claim);
-        let fits = claim.riders.len() < RIDERS && piece.bytes() <= RIDING_BYTES - claim.bytes;
+        let most = RIDING_BYTES.min(RIDING_BATCHES * u64::from(self.link.end().offer.capacity));
+        let fits = claim.riders.len() < RIDERS && piece.bytes() <= most - claim.bytes;
         if !(fits && matches!(claim.phase, Phase::Deferred(_))) {
             return false;
         }
@@ -266,10 +271,12 @@ impl Remote {
                     }
                 }
                 Phase::Queued { since, guest } => {
-                    if take(|notice| matches!(notice, Notice::Granted)).is_some() {
+                    if let Some(grant) =
+                        take(|notice| matches!(notice, Notice::Granted | Notice::GrantedAgain))
+                    {
                         Recorder.record(Event::LockWait, 0, Recorder.start().and(Some(since)));
                         stats::RESENDS.add((!claim.riders.is_empty()).into());
-                        claim.patience.granted(guest);
+                        claim.patience.granted(matches!(grant, Notice::GrantedAgain));
                         Phase::Granted
                     } else if claim.of_lock_all
                         && !guest

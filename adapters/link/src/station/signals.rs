@@ -8,7 +8,6 @@ use farside_shm::{Result, lock};
 
 use super::Station;
 use crate::Overseer;
-use crate::link::End;
 
 /// The bytes that have come with each tag from each rank. No entry is empty.
 #[derive(Default)]
@@ -61,8 +60,8 @@ impl Station {
 
     /// Waits until the signals sent to rank `to` no longer depend on this process, which may then end.
     pub fn dispatched(&self, to: usize) {
-        // A rank that has taken them may have ended already.
-        drop(self.link(to).wait(End::is_sent));
+        // A broken link is no error: a rank that has taken them may have ended already.
+        self.link(to).await_sent();
     }
 
     /// Whether rank `from` has sent a signal that has not been taken.

@@ -6,15 +6,15 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::BorrowedFd;
 
 use farside::LockKind::{Exclusive, Shared};
-use farside::Op;
+use farside::{Layout, Op};
 use farside_core::handshake::{Challenge, Secret};
-use nix::sys::signal::{Signal, kill, raise};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::harness::system::{self, Holdings};
 use crate::harness::{
-    Board, Bytes, Case, Flavor, NONE, Result, Target, World, counter, noise, same,
+    Board, Bytes, Case, Flavor, NONE, Result, Target, World, counter, noise, refused, same,
 };
 
 const FLAVORS: &[Flavor] = &[Flavor::Allocate, Flavor::Create, Flavor::Dynamic];
@@ -32,6 +32,11 @@ pub fn cases() -> Vec<Case> {
         Case::once(a_stopped_target_pushes_back).at(&[2]),
         Case::each(FLAVORS, ranks_that_flood_each_other_finish).at(&[2, 3]),
         Case::once(a_region_that_is_detached_under_a_long_put_is_left_alone).at(&[2]),
+        Case::once(requests_that_another_thread_has_left_hold_up_nothing).at(&[2]),
+        Case::once(scattered_fetches_ride_behind_a_lock_on_a_new_link).at(&[8]),
+        Case::once(a_rank_that_dies_is_missed_though_its_child_lives)
+            .at(&[2])
+            .losing("rank 1 was killed by signal 9"),
         Case::once(strangers_touch_nothing_and_delay_nobody).at(&[2]),
     ];
     cases.map(Case::between_nodes).into()
@@ -276,6 +281,69 @@ fn a_region_that_is_detached_under_a_long_put_is_left_alone(world: &World) -> Re
         step.raise();
     }
     Ok(world.barrier()?)
+}
+
+fn requests_that_another_thread_has_left_hold_up_nothing(world: &World) -> Result {
+    let (fenced, locked) =
+        (Bytes::new(world, Flavor::Create, 1)?, Bytes::new(world, Flavor::Create, 1000)?);
+    locked.lock_all(NONE)?;
+    for round in 0..200 {
+        std::thread::scope(|scope| {
+            let puts = scope.spawn(|| {
+                (0..round).try_for_each(|_| locked.put(&[round; 1000], world.right(), 0))
+            });
+            (0..3).try_for_each(|_| fenced.fence(NONE)).and(puts.join().expect("no panic"))
+        })?;
+    }
+    locked.unlock_all()?;
+    world.barrier()?;
+    assert_eq!(locked.contents(), [199; 1000]);
+    Ok(())
+}
+
+/// Until a link is connected, its records are cut as small as any target might need.
+fn scattered_fetches_ride_behind_a_lock_on_a_new_link(world: &World) -> Result {
+    const BLOCKS: usize = 960;
+    let (window, far) = (world.allocate::<u8>(20 * BLOCKS)?, (world.rank() + 3) % world.size());
+    let (packed, scattered) = (Layout::contiguous(17 * BLOCKS)?, Layout::strided(BLOCKS, 17, 20)?);
+    for round in 0..2 {
+        let mut old = vec![9; 17 * BLOCKS];
+        window.lock(Exclusive, far, |epoch| {
+            epoch.get_accumulate_with(
+                (&[1; 17 * BLOCKS], &packed),
+                (&mut old, &packed),
+                Op::Sum,
+                far,
+                0,
+                &scattered,
+            )
+        })?;
+        assert_eq!(old, [round; 17 * BLOCKS]);
+    }
+    Ok(())
+}
+
+fn a_rank_that_dies_is_missed_though_its_child_lives(world: &World) -> Result {
+    SigSet::from(Signal::SIGTERM).thread_block()?;
+    let window = Box::leak(Box::new(Bytes::new(world, Flavor::Create, 1)?));
+    let mut child = 0;
+    if world.rank() == 1 {
+        // SAFETY: the child only waits to be killed.
+        child = unsafe { libc::fork() };
+        if child == 0 {
+            loop {
+                nix::unistd::pause();
+            }
+        }
+    }
+    let child = world.all_gather(child)?[1];
+    world.barrier()?;
+    if world.rank() == 1 {
+        raise(Signal::SIGKILL)?;
+    }
+    refused(window.fence(NONE), farside::ErrorClass::ProcFailed, "rank 1 has died");
+    assert_eq!(system::state(child as u32), Some('S'));
+    Ok(kill(Pid::from_raw(child), Signal::SIGKILL)?)
 }
 
 /// Where this process listens.
