@@ -84,8 +84,38 @@ STREAMS = {
     for operation in ("put", "get")
 }
 
+# Global memory and notified access. The peers do the same work in the usual way of plain MPI.
+ALLOCATIONS = {
+    "alloc-4k": "allocate and free, 4 KiB",
+    "alloc-256k": "allocate and free, 256 KiB",
+    "alloc-16m": "allocate and free, 16 MiB",
+}
+HAND_OFFS = {
+    "hand-off": "hand-off, 8 B",
+    "hand-off-apart": "hand-off, 8 B, counter in another line",
+    "hand-off-4k": "hand-off, 4 KiB",
+}
+# Only farside has these, and the line that it is compared with.
+ACCESSES = {cell: SMALL[cell] for cell in ("put", "get", "fetch-add", "put-rate")}
+COMPARISONS = {
+    f"{way}-{cell}": f"{work}, by {way}"
+    for cell, work in ACCESSES.items()
+    for way in ("window", "pointer")
+}
+GLOBAL_CELLS = ALLOCATIONS | HAND_OFFS | {"line": "a cache line, one way"} | COMPARISONS
+GLOBAL_SUITES = {"global": "Global memory", "global-tcp": "Global memory over TCP on loopback"}
+GLOBAL_NAMES = {
+    "global": [
+        *(f"allocate/{cell}" for cell in GLOBAL_CELLS),
+        *(f"create/{cell}" for cell in HAND_OFFS | COMPARISONS),
+    ],
+    # Open MPI's allocated windows would still use shared memory.
+    "global-tcp": [f"create/{cell}" for cell in ("hand-off", "hand-off-4k", *COMPARISONS)],
+}
+OVER_TCP = (*LINKS, "global-tcp")
+
 # The delayed link needs root.
-DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp")
+DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp", *GLOBAL_SUITES)
 SUITES = (*DEFAULT_SUITES, "delay")
 
 Settings = tuple[tuple[str, str], ...]
@@ -183,6 +213,8 @@ def takes_part(key: Key) -> bool:
     if contender.kind == "machine" or name in SOCKET_FLOORS:
         return contender.kind == "machine" and name in SOCKET_FLOORS
     flavor, cell = key.flavor, key.cell
+    if suite in GLOBAL_SUITES:
+        return contender.is_farside or cell in ALLOCATIONS | HAND_OFFS
     if suite in LINKS:
         return cell in TCP_CELLS and flavor in ((LONG_FLAVOR,) if cell in LONG else THREE_FLAVORS)
     if cell in LONG:
@@ -197,6 +229,8 @@ def takes_part(key: Key) -> bool:
 
 def is_quick(key: Key) -> bool:
     """Whether a quick run has this cell. Over TCP it spends its time on checking farside."""
+    if key.suite in GLOBAL_SUITES:
+        return key.contender.is_farside or key.contender.name == "mpich"
     if key.suite not in LINKS:
         return True
     if key.contender.kind == "peer":

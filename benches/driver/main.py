@@ -24,6 +24,7 @@ from catalog import (
     DEFAULT_SUITES,
     FLAVORS,
     FLOORS,
+    GLOBAL_NAMES,
     LINKS,
     LONG,
     MACHINE,
@@ -109,7 +110,7 @@ def chosen_keys(options: argparse.Namespace) -> list[Key]:
     names = {"floors": list(FLOORS), "pingpong": list(MESSAGES)}
     # Over TCP, Open MPI with UCX hangs in a first dynamic window that follows a created one.
     dynamic_first = sorted(cells, key=lambda name: not name.startswith("dynamic/"))
-    names |= dict.fromkeys(LINKS, dynamic_first + sockets)
+    names |= dict.fromkeys(LINKS, dynamic_first + sockets) | GLOBAL_NAMES
     contenders = [contender for contender in CONTENDERS if contender.name in options.contenders]
     keys = (
         Key(suite, name, contender)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from catalog import LINKS, Contender
+from catalog import GLOBAL_SUITES, LINKS, OVER_TCP, Contender
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "benches" / "mpi"
@@ -53,8 +53,9 @@ def release_directory() -> Path:
 
 
 @cache
-def host_program(host: str, suite: str) -> Command:
-    """The suite's program. farside and the peers on one host all run this same file."""
+def host_program(host: str, suite: str, with_header: bool = False) -> Command:
+    """The suite's program. farside and the peers on one host all run this same file, unless it is
+    built to use farside.h."""
     if suite == "python":
         python = host_tool(host, "PYTHON", "use_python")
         return Command((*python.words, str(SOURCES / "cells.py")), python.environment)
@@ -62,9 +63,13 @@ def host_program(host: str, suite: str) -> Command:
         compiler, source = host_tool(host, "MPIFC", "use_fortran"), "cells.f90"
     else:
         compiler, source = host_tool(host, "MPICC"), f"{suite}.c"
-    program = target_directory() / "benches" / host / suite
+    program = target_directory() / "benches" / host / (suite + "-farside" * with_header)
     program.parent.mkdir(parents=True, exist_ok=True)
-    arguments = ("-O2", "-Wall", "-Wextra", str(SOURCES / source), "-o", str(program), "-lm")
+    arguments = ["-O2", "-Wall", "-Wextra", str(SOURCES / source), "-o", str(program), "-lm"]
+    if with_header:
+        arguments += ["-DFARSIDE", f"-I{ROOT / 'adapters' / 'mpi' / 'include'}"]
+        arguments += [f"-L{release_directory()}", "-lfarside_mpi"]
+        arguments += ["-Xlinker", "-rpath", "-Xlinker", str(release_directory())]
     subprocess.run((*compiler.words, *arguments), env=compiler.environment, check=True)
     return Command((str(program),), compiler.environment)
 
@@ -85,7 +90,10 @@ def command(contender: Contender, suite: str) -> Command:
     else:
         launcher = [*host_tool(contender.host, "MPIEXEC").words, *BIND[contender.host]]
         over_tcp = "sockets" if contender.kind == "machine" else "cells"
-        program = host_program(contender.host, over_tcp if suite in LINKS else suite)
+        if suite in GLOBAL_SUITES:
+            program = host_program(contender.host, "global", contender.is_farside)
+        else:
+            program = host_program(contender.host, over_tcp if suite in LINKS else suite)
     rank = program.words
     if contender.kind == "preloaded":
         rank = (str(release_directory() / "farside"), "mpi", *rank)
@@ -93,7 +101,7 @@ def command(contender: Contender, suite: str) -> Command:
         # The link goes when the driver does, however that ends.
         launcher = ["setpriv", "--pdeathsig", "KILL", delayed_link(), "job", *launcher]
         rank = (delayed_link(), "rank", *rank)
-    settings = contender.settings + (contender.over_tcp if suite in LINKS else ())
+    settings = contender.settings + (contender.over_tcp if suite in OVER_TCP else ())
     return Command((*launcher, "-n", "2", *rank), program.environment | dict(settings))
 
 

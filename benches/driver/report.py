@@ -7,6 +7,9 @@ from catalog import (
     CONTENDERS,
     FLAVORS,
     FLOORS,
+    GLOBAL_CELLS,
+    GLOBAL_NAMES,
+    GLOBAL_SUITES,
     LANGUAGES,
     LINKS,
     MACHINE,
@@ -16,6 +19,7 @@ from catalog import (
     Contender,
     Key,
 )
+from global_memory import figures
 from rounds import Results
 from scores import GROUPS, TCP_GROUPS, Group, Scores
 
@@ -98,6 +102,13 @@ class Report:
                 rows = (self.cell(suite, f"{flavor}/{cell}", TCP_CELLS[cell]) for cell in TCP_CELLS)
                 yield table(f"{link}: {title.lower()}", header, rows)
             yield table(f"{link}: a raw socket", FLOOR_HEADER, self.floors(suite, SOCKET_FLOORS))
+        yield table("Global memory: ratios", ["Figure", *titles, "Goal"], self.global_figures())
+        for suite, title in GLOBAL_SUITES.items():
+            names = ((name, *name.split("/")) for name in GLOBAL_NAMES[suite])
+            rows = (
+                self.cell(suite, name, f"{of}: {GLOBAL_CELLS[cell]}") for name, of, cell in names
+            )
+            yield table(title, header, rows)
         reasons = dict.fromkeys((key.contender.title, why) for key, why in self.excluded.items())
         yield table("Left out over TCP", ["Peer", "Why"], reasons)
         failures = (
@@ -133,6 +144,12 @@ class Report:
         for group, goal in TCP_GROUPS:
             if set(means := self.means(group, suite)) != {ABSENT}:
                 yield [group.title, *means, goal if suite == "tcp" else ABSENT]
+
+    def global_figures(self) -> Rows:
+        for figure in figures():
+            values = [factor(figure.value(self.scores, farside)) for farside in self.farsides]
+            if set(values) != {ABSENT}:
+                yield [figure.title, *values, figure.goal or ABSENT]
 
     def pingpongs(self) -> Rows:
         hosts = {contender.name: contender for contender in CONTENDERS}

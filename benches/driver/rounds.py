@@ -121,6 +121,9 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
         issued = len(names) * 3 * 64
         if (counted := counters(first, names).get("tcp_operations", 0)) < issued:
             sys.exit(f"{first.contender.title} sent only {counted} of {issued} puts over TCP")
+    elif first.suite == "global-tcp":
+        if not counters(first, [first.name]).get("tcp_operations"):
+            sys.exit(f"{first.contender.title} sent no hand-off over TCP")
     elif first.contender.kind == "preloaded" and first.suite != "pingpong":
         counters(first, [first.name])
 

@@ -1,14 +1,16 @@
-//! The cells of `benches/mpi/cells.c` through the safe Rust API, with the same arguments, timing,
-//! checks and output.
+//! The cells of `benches/mpi/cells.c` and `global.c` through the safe Rust API, with the same
+//! arguments, timing, checks and output.
 
 #![forbid(unsafe_code)]
 
 mod cells;
 mod exposed;
+mod global;
 
 use std::error::Error;
 use std::time::Instant;
 
+use farside::global::Team;
 use farside::{Job, Window};
 
 use cells::{Bench, CELLS, Cell, Word};
@@ -25,9 +27,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in arguments {
         let (flavor, cell) = name.split_once('/').ok_or(USAGE)?;
         let flavor = Flavor::named(flavor).ok_or("no such flavor")?;
-        let cell = CELLS.iter().find(|known| known.name == cell).ok_or("no such cell")?;
-        let measure = if cell.moves_reals() { measure::<f64> } else { measure::<i64> };
-        match measure(&job, flavor, cell, budget)? {
+        let measured = match CELLS.iter().find(|known| known.name == cell) {
+            Some(cell) if cell.moves_reals() => measure_cell::<f64>(&job, flavor, cell, budget)?,
+            Some(cell) => measure_cell::<i64>(&job, flavor, cell, budget)?,
+            None => {
+                let (cell, team) =
+                    (global::Cell::named(cell).ok_or("no such cell")?, Team::with_pool(&job, 0)?);
+                let mut bench = global::Bench::new(&job, &team, matches!(flavor, Flavor::Create))?;
+                measure(&job, budget, cell.operations_per_turn(), |n| bench.batch(cell, n))?
+            }
+        };
+        match measured {
             _ if job.rank() != ORIGIN => {}
             Some([time, before, after]) => {
                 println!("result {name} {time:.3} {before:.0} {after:.0}")
@@ -55,25 +65,34 @@ fn line_trip(job: &Job, yardstick: &mut Window<usize>) -> farside::Result<f64> {
     })
 }
 
-/// Runs ever longer batches until one fills the budget. `None` means that the data was wrong.
-fn measure<T: Word>(
+fn measure_cell<T: Word>(
     job: &Job,
     flavor: Flavor,
     cell: &Cell,
     budget: f64,
 ) -> farside::Result<Option<[f64; 3]>> {
     let mut bench = Bench::<T>::new(job, flavor, cell)?;
+    measure(job, budget, cell.operations_per_turn(), |n| bench.batch(n))
+}
+
+/// Runs ever longer batches until one fills the budget. `None` means that the data was wrong.
+fn measure(
+    job: &Job,
+    budget: f64,
+    operations_per_turn: usize,
+    mut batch: impl FnMut(usize) -> farside::Result<Option<f64>>,
+) -> farside::Result<Option<[f64; 3]>> {
     let mut yardstick = job.allocate_shared(1)?;
     let mut n = 1;
     loop {
         let before = line_trip(job, &mut yardstick)?;
-        let times = job.all_gather(bench.batch(n)?.unwrap_or(f64::NAN))?;
+        let times = job.all_gather(batch(n)?.unwrap_or(f64::NAN))?;
         let seconds = times[ORIGIN];
         if times.iter().any(|time| time.is_nan()) {
             return Ok(None);
         }
         if n > 1 && seconds >= 0.7 * budget {
-            let time = 1e9 * seconds / (n * cell.operations_per_turn()) as f64;
+            let time = 1e9 * seconds / (n * operations_per_turn) as f64;
             return Ok(Some([time, before, line_trip(job, &mut yardstick)?]));
         }
         n = (n + 1).max((n as f64 * (budget / seconds).min(10.0)) as usize);
