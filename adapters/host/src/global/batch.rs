@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use farside_core::apply;
 
 use super::operations::Issue;
-use super::raw::{self, Finish};
+use super::raw::{self, Finish, Lease};
 use super::{Pointer, Team};
 use crate::{Element, Layout, Op, Result, Source};
 
@@ -14,8 +15,12 @@ use crate::{Element, Layout, Op, Result, Source};
 /// Each method is the [`Team`]'s of the same name. What an operation sends may be reused as soon as
 /// it returns. Accumulates to one place apply in the order of issue; puts and gets are in no order.
 /// `'env` is the scope around the batch, from which results are borrowed.
+///
+/// Each thread opens its own. If another thread frees a segment that a batch has used, it may wait
+/// for that batch to end.
 pub struct Batch<'env> {
     team: &'env raw::Team,
+    lease: Lease,
     /// Invariant in `'env`, so that it cannot shrink to a scope inside the batch.
     scope: PhantomData<fn(&'env ()) -> &'env ()>,
 }
@@ -58,7 +63,7 @@ pub(super) fn batch<'env, R>(
     }
 
     let on_panic = OnPanic(team);
-    let value = body(&Batch { team, scope: PhantomData });
+    let value = body(&Batch { team, lease: Lease::new(), scope: PhantomData });
     std::mem::forget(on_panic);
     let flushed = team.flush_team();
     value.and_then(|value| flushed.map(|()| value))
@@ -108,7 +113,16 @@ impl<'env> Batch<'env> {
     /// Starts a [`Team::put`].
     #[inline(always)]
     pub fn put<T: Pod>(&self, data: &(impl Source<T> + ?Sized), to: Pointer<T>) -> Result<()> {
-        self.later().put(data, to)
+        let data = data.elements();
+        let (data, bytes) = (data.cast(), data.len() * size_of::<T>());
+        // SAFETY: `data` is borrowed for the call, and the batch's team is the lease's.
+        unsafe {
+            match self.lease.address(self.team, to.raw(), bytes) {
+                Some(address) => apply::copy(address, data, bytes),
+                None => self.later().put_unmapped(data, bytes, to.raw())?,
+            }
+        }
+        Ok(())
     }
 
     /// Starts a [`Team::get`].
@@ -118,12 +132,19 @@ impl<'env> Batch<'env> {
         result: &'env mut [T],
         from: Pointer<T>,
     ) -> Result<Request<'_, 'env, [T]>> {
-        // SAFETY: see `request`.
+        let bytes = size_of_val(result);
+        // SAFETY: see `request`. The batch's team is the lease's.
         self.request(
             result,
             from,
             #[inline(always)]
-            |issue, result| unsafe { issue.get(result, from) },
+            |issue, result| unsafe {
+                let Some(address) = self.lease.address(self.team, from.raw(), bytes) else {
+                    return issue.get_unmapped(result.cast(), bytes, from.raw());
+                };
+                apply::copy(result.cast(), address, bytes);
+                Ok(())
+            },
         )
     }
 

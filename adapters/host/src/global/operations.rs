@@ -30,7 +30,9 @@ impl Issue<'_> {
         let data = data.elements();
         let _pins = self.pin(to);
         // SAFETY: see the type.
-        unsafe { self.0.put(data.cast(), data.len() * size_of::<T>(), to.raw(), self.1) }
+        unsafe { self.0.put(data.cast(), data.len() * size_of::<T>(), to.raw(), self.1)? };
+        // Apart from an error's way out, this is one test fewer in the caller's loop.
+        Ok(())
     }
 
     #[inline(always)]
@@ -38,6 +40,32 @@ impl Issue<'_> {
         let _pins = self.pin(from);
         // SAFETY: see the type.
         unsafe { self.0.get(result.cast(), result.len() * size_of::<T>(), from.raw(), self.1) }
+    }
+
+    /// A put that has been found not to be a store.
+    #[inline(always)]
+    pub(super) unsafe fn put_unmapped(
+        self,
+        data: *const u8,
+        bytes: usize,
+        to: raw::Pointer,
+    ) -> Result<()> {
+        let _pin = Pin::data(to);
+        // SAFETY: see the type.
+        unsafe { self.0.put_unmapped(data, bytes, to, self.1.wait) }
+    }
+
+    /// A get that has been found not to be a load.
+    #[inline(always)]
+    pub(super) unsafe fn get_unmapped(
+        self,
+        result: *mut u8,
+        bytes: usize,
+        from: raw::Pointer,
+    ) -> Result<()> {
+        let _pin = Pin::data(from);
+        // SAFETY: see the type.
+        unsafe { self.0.get_unmapped(result, bytes, from, self.1.wait) }
     }
 
     #[inline(always)]

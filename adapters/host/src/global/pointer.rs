@@ -75,8 +75,10 @@ impl<T> Pointer<T> {
     #[inline]
     #[must_use]
     pub const fn add(self, count: usize) -> Self {
-        let bytes = count.saturating_mul(size_of::<T>());
-        self.byte_offset(if bytes > i64::MAX as usize { i64::MAX } else { bytes as i64 })
+        // Still beyond any segment, and cheaper than a multiplication that saturates.
+        let most =
+            const { i64::MAX as usize / if size_of::<T>() == 0 { 1 } else { size_of::<T>() } };
+        self.byte_offset(((if count < most { count } else { most }) * size_of::<T>()) as i64)
     }
 
     /// The pointer `bytes` further on, or back.

@@ -1,11 +1,12 @@
 //! The windows that segments lie in, and which of them have operations under way.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 use std::sync::{Arc, Mutex};
 
 use farside_shm::lock;
 
+use super::pin;
 use super::ranks::Ranks;
 use crate::Result;
 use crate::raw::{Assertions, Flavor, Hints, Memory, Options, Window};
@@ -75,7 +76,8 @@ impl Backing {
     }
 
     /// Frees the window, with all ranks, or else abandons it.
-    pub(super) fn free(&self) -> Result<()> {
+    pub(super) fn free(self: &Arc<Self>, pending: &Pending) -> Result<()> {
+        pending.forget(self);
         let freed = self.window.unlock_all().and_then(|()| self.window.free());
         self.window.abandon();
         freed
@@ -86,19 +88,20 @@ impl Backing {
 #[derive(Default)]
 pub(super) struct Pending {
     list: Mutex<Vec<Arc<Backing>>>,
-    /// Whether the list has any.
+    /// Whether the list has any. It changes under that lock.
     any: AtomicBool,
 }
 
 impl Pending {
-    /// Records that an operation has been issued on `backing`, by one of several `threads` or not.
+    /// Windows stay listed until there are more than this, because clearing the list is costly.
+    const FEW: usize = 16;
+
+    /// Records that an operation has been issued on `backing`.
     #[inline(always)]
-    pub(super) fn note(&self, backing: &Arc<Backing>, threads: bool) {
-        if threads {
-            // With the fence in `flush`: that sees the operation, or this sees the flag cleared.
-            fence(SeqCst);
-        }
-        // Pairs with the store in `add`: this thread's next flush finds `any` set.
+    pub(super) fn note(&self, backing: &Arc<Backing>) {
+        // `flush` makes this a full fence: it sees the operation, or this sees the flag cleared.
+        compiler_fence(SeqCst);
+        // Pairs with the stores of `true`: this thread's next flush finds `any` set.
         if !backing.listed.load(Acquire) {
             self.add(backing);
         }
@@ -114,32 +117,47 @@ impl Pending {
         }
     }
 
+    /// Takes out a window that has no operations under way, and will get no more.
+    pub(super) fn forget(&self, backing: &Arc<Backing>) {
+        let mut list = lock(&self.list);
+        list.retain(|other| !Arc::ptr_eq(other, backing));
+        self.any.store(!list.is_empty(), Release);
+    }
+
     /// Whether no operation that the caller knows of is under way.
     #[inline(always)]
     fn is_empty(&self) -> bool {
-        // Pairs with the store in `flush`: results that another thread collected are visible.
+        // Pairs with the stores of `false`: results that another thread collected are visible.
         !self.any.load(Acquire)
     }
 
-    /// Completes every operation at its target. A window that fails stays listed, so that every
-    /// thread learns of it.
+    /// Completes every operation at its target, in a process that has calling `threads` or not.
     #[inline]
-    pub(super) fn flush(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        if !self.is_empty() {
-            let mut list = lock(&self.list);
-            list.retain(|backing| {
-                backing.listed.store(false, Relaxed);
-                // See `note`.
-                fence(SeqCst);
-                let flushed = backing.window.flush_all().map_err(|error| outcome = Err(error));
-                backing.listed.store(flushed.is_err(), Release);
-                flushed.is_err()
-            });
-            self.any.store(!list.is_empty(), Release);
-        }
+    pub(super) fn flush(&self, threads: bool) -> Result<()> {
+        let outcome = if self.is_empty() { Ok(()) } else { self.flush_each(threads) };
         // Stores to mapped memory are visible to everyone before any later load of this thread.
         fence(SeqCst);
+        outcome
+    }
+
+    fn flush_each(&self, threads: bool) -> Result<()> {
+        let mut list = lock(&self.list);
+        let mark = |listed| list.iter().for_each(|backing| backing.listed.store(listed, Release));
+        let (long, flush) =
+            (list.len() > Self::FEW, |backing: &Arc<Backing>| backing.window.flush_all());
+        if !long {
+            return list.iter().map(flush).fold(Ok(()), Result::and);
+        }
+        mark(false);
+        let fenced = !threads || pin::fence_all_threads().is_ok();
+        let outcome = list.iter().map(flush).fold(Ok(()), Result::and);
+        if fenced && outcome.is_ok() {
+            list.clear();
+            self.any.store(false, Release);
+        } else {
+            // Every thread must learn of a failure.
+            mark(true);
+        }
         outcome
     }
 

@@ -1,9 +1,9 @@
 //! What a process knows of a team's segments: the core's table, on the heap.
 
 use std::collections::BTreeMap;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU16};
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 use farside_core::global::segment::{self, Slot, Table};
@@ -28,7 +28,7 @@ pub(super) enum Source {
 
 /// One segment.
 pub(super) struct Segment {
-    /// The bytes of every unit's part, or 0 if it is registered and they may differ.
+    /// The bytes that every unit's part has. Registered ones may have more.
     pub(super) size: u64,
     /// Where it begins in each unit's part of the window.
     pub(super) start: u64,
@@ -76,7 +76,7 @@ type Slots = Vec<Slot<Segment>>;
 struct Books {
     table: Table,
     /// The slots in use come last. Searches may still be in the others, which together are fewer.
-    slots: Vec<Arc<Slots>>,
+    slots: Vec<Slots>,
     segments: BTreeMap<u32, Arc<Segment>>,
     /// The address of this unit's part of each segment and its number, and the part's end.
     addresses: BTreeMap<(usize, u32), usize>,
@@ -84,15 +84,18 @@ struct Books {
 
 /// A team's segments, which any thread can find without a lock.
 pub(super) struct Directory {
-    slots: AtomicPtr<Slots>,
+    /// The slots in use, and one less than their number. The first is stored first and loaded last,
+    /// so that no search passes their end.
+    slots: AtomicPtr<Slot<Segment>>,
+    mask: AtomicU32,
     books: Mutex<Books>,
 }
 
-fn vacant(len: usize) -> Arc<Slots> {
-    Arc::new(std::iter::repeat_with(Slot::default).take(len).collect())
+fn vacant(len: usize) -> Slots {
+    std::iter::repeat_with(Slot::default).take(len).collect()
 }
 
-fn current(all: &[Arc<Slots>]) -> &Slots {
+fn current(all: &[Slots]) -> &Slots {
     all.last().expect("a table has slots")
 }
 
@@ -109,23 +112,43 @@ impl Directory {
     pub(super) fn new(pool: Segment, turn: u64) -> Self {
         let (pool, slots) = (Arc::new(pool), vacant(16));
         let table = Table::new(&slots, turn, Arc::as_ptr(&pool).cast_mut());
-        let first = AtomicPtr::new(Arc::as_ptr(&slots).cast_mut());
+        let (first, mask) = (slots.as_ptr().cast_mut().into(), (slots.len() as u32 - 1).into());
         let (segments, addresses) = Default::default();
         let mut books = Books { table, slots: vec![slots], segments, addresses };
         books.keep(0, pool);
-        Self { slots: first, books: Mutex::new(books) }
+        Self { slots: first, mask, books: Mutex::new(books) }
     }
 
-    /// The segment `number`, if it lives.
+    /// The segment `number`, if it lives. While the table grows, this may miss it.
     ///
     /// # Safety
     ///
     /// Until the result is dropped, that segment is not removed.
     #[inline(always)]
+    pub(super) unsafe fn glance(&self, number: u32) -> Option<&Segment> {
+        // Both pair with the stores in `insert`, which publish the slots.
+        let (len, first) = (self.mask.load(Acquire) as usize + 1, self.slots.load(Acquire));
+        // SAFETY: the books keep all slots, and each segment until it is removed.
+        unsafe {
+            let found = segment::find(std::slice::from_raw_parts(first, len), number)?;
+            Some(NonNull::new_unchecked(found).as_ref())
+        }
+    }
+
+    /// Like [`glance`](Self::glance), but it never misses.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
     pub(super) unsafe fn find(&self, number: u32) -> Option<&Segment> {
-        // SAFETY: the books keep all slots, and each segment until it is removed. The load pairs
-        // with the store in `insert`, which publishes the slots.
-        unsafe { segment::find(&*self.slots.load(Acquire), number).map(|segment| &*segment) }
+        // SAFETY: the caller's promise, passed on.
+        unsafe {
+            self.glance(number).or_else(|| {
+                let _grown = lock(&self.books);
+                self.glance(number)
+            })
+        }
     }
 
     /// The segment `number`, even if it is hidden.
@@ -140,7 +163,8 @@ impl Directory {
         if books.table.is_full(slots) && slots.len() < segment::MAX_SLOTS {
             let longer = vacant(2 * slots.len());
             books.table.grow(slots, &longer);
-            self.slots.store(Arc::as_ptr(&longer).cast_mut(), Release);
+            self.slots.store(longer.as_ptr().cast_mut(), Release);
+            self.mask.store(longer.len() as u32 - 1, Release);
             books.slots.push(longer);
         }
         let record = ptr::from_ref(&*segment).cast_mut();

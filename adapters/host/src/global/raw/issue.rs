@@ -37,6 +37,14 @@ impl Segment {
     fn displacement(&self, at: Pointer) -> i64 {
         at.offset().wrapping_add(self.start as i64)
     }
+
+    /// The address of `bytes` at `at`, for an operation, if they are mapped, and in range on every unit.
+    #[inline(always)]
+    pub(super) fn address(&self, at: Pointer, bytes: usize) -> Option<*mut u8> {
+        let base = at.fits(0, bytes as u64, self.size).then(|| self.mapped.base(at.unit()))??;
+        stats::DIRECT.add(1);
+        Some(base.wrapping_add(self.displacement(at) as usize))
+    }
 }
 
 /// # Safety of these calls
@@ -44,21 +52,20 @@ impl Segment {
 /// No other thread frees the segment of a pointer, or of a counter, during the call.
 #[allow(clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks, reason = "stated above")]
 impl Team {
-    /// The allocated segment that holds `span` bytes, `low` from `at`, if it has that unit.
+    /// The segment that `at` points into, if one look finds it.
     #[inline(always)]
-    unsafe fn holding(&self, at: Pointer, (low, span): (i64, u64)) -> Option<&Segment> {
-        let segment = (at.team() == self.number())
-            .then(|| unsafe { self.directory.find(at.segment()) })??;
-        at.fits(low, span, segment.size).then_some(segment)
+    pub(super) unsafe fn glance(&self, at: Pointer) -> Option<&Segment> {
+        if at.team() == self.number() {
+            unsafe { self.directory.glance(at.segment()) }
+        } else {
+            None
+        }
     }
 
-    /// The address of `bytes` at `at`, if they are allocated and mapped.
+    /// The address of `bytes` at `at`, if they are mapped, and in range on every unit.
     #[inline(always)]
     pub(super) unsafe fn mapped(&self, at: Pointer, bytes: usize) -> Option<*mut u8> {
-        let segment = unsafe { self.holding(at, (0, bytes as u64))? };
-        let base = segment.mapped.base(at.unit())?;
-        stats::DIRECT.add(1);
-        Some(base.wrapping_add(segment.displacement(at) as usize))
+        unsafe { self.glance(at) }?.address(at, bytes)
     }
 
     /// The segment that holds the `bounds`: a lowest byte, relative to `at`, and a span from there.
@@ -76,7 +83,8 @@ impl Team {
             at.check(kind, low, span, segment.size_of(at.unit())?).map_err(refusal)?;
             Ok(segment)
         }
-        match unsafe { self.holding(at, bounds) }.filter(|_| at.unit() < self.units()) {
+        let holds = |segment: &&Segment| at.fits(bounds.0, bounds.1, segment.size);
+        match unsafe { self.glance(at) }.filter(holds).filter(|_| at.unit() < self.units()) {
             Some(segment) => Ok(segment),
             None => unsafe { slowly(self, kind, at, bounds.0, bounds.1) },
         }
@@ -160,7 +168,7 @@ impl Team {
             true if kind.fetches() => return backing.window.complete_locally(unit),
             true => return backing.window.flush(unit),
             false if segment.mapped.base(unit).is_some() => {}
-            false => self.pending.note(backing, self.options.threads),
+            false => self.pending.note(backing),
         }
         Ok(())
     }

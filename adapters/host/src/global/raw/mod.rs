@@ -19,7 +19,7 @@ mod team;
 pub use farside_core::global::{Error as Refusal, Pointer};
 pub use issue::Finish;
 pub use operations::{Remote, Transfer};
-pub(super) use pin::Pin;
+pub(super) use pin::{Lease, Pin};
 pub use team::{Options, Team};
 
 /// The error for what the core has refused.

@@ -46,45 +46,11 @@ impl Team {
         to: Pointer,
         finish: Finish,
     ) -> Result<()> {
-        #[inline(always)]
-        unsafe fn general(
-            team: &Team,
-            origin: *const u8,
-            bytes: usize,
-            to: Pointer,
-            finish: Finish,
-        ) -> Result<()> {
-            unsafe {
-                team.operate_notifying(
-                    Kind::Put,
-                    to,
-                    (0, bytes as u64),
-                    finish,
-                    #[inline(always)]
-                    |window, unit, disp, counter| match counter {
-                        Some(counter) => {
-                            window.put_notify(origin, bytes, unit, disp, counter).map(|()| true)
-                        }
-                        None => window.put(origin, bytes, unit, disp).map(|()| false),
-                    },
-                )
-            }
-        }
-        #[inline(never)]
-        unsafe fn unmapped(
-            team: &Team,
-            origin: *const u8,
-            bytes: usize,
-            to: Pointer,
-            wait: bool,
-        ) -> Result<()> {
-            unsafe { general(team, origin, bytes, to, Finish { wait, counter: None }) }
-        }
         if finish.counter.is_some() {
-            return unsafe { general(self, origin, bytes, to, finish) };
+            return unsafe { self.general_put(origin, bytes, to, finish) };
         }
         let Some(address) = (unsafe { self.mapped(to, bytes) }) else {
-            return unsafe { unmapped(self, origin, bytes, to, finish.wait) };
+            return unsafe { self.put_unmapped(origin, bytes, to, finish.wait) };
         };
         unsafe { apply::copy(address, origin, bytes) };
         if finish.wait {
@@ -92,6 +58,42 @@ impl Team {
             fence(SeqCst);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    pub(in crate::global) unsafe fn put_unmapped(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        to: Pointer,
+        wait: bool,
+    ) -> Result<()> {
+        unsafe { self.general_put(origin, bytes, to, Finish { wait, counter: None }) }
+    }
+
+    #[inline(always)]
+    unsafe fn general_put(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        to: Pointer,
+        finish: Finish,
+    ) -> Result<()> {
+        unsafe {
+            self.operate_notifying(
+                Kind::Put,
+                to,
+                (0, bytes as u64),
+                finish,
+                #[inline(always)]
+                |window, unit, disp, counter| match counter {
+                    Some(counter) => {
+                        window.put_notify(origin, bytes, unit, disp, counter).map(|()| true)
+                    }
+                    None => window.put(origin, bytes, unit, disp).map(|()| false),
+                },
+            )
+        }
     }
 
     /// Reads `bytes` at `from` into `result`.
@@ -103,38 +105,39 @@ impl Team {
         from: Pointer,
         finish: Finish,
     ) -> Result<()> {
-        #[inline(always)]
-        unsafe fn general(
-            team: &Team,
-            result: *mut u8,
-            bytes: usize,
-            from: Pointer,
-            finish: Finish,
-        ) -> Result<()> {
-            let get =
-                |window: &Window, unit, disp| unsafe { window.get(result, bytes, unit, disp) };
-            unsafe { team.operate(Kind::Get, from, (0, bytes as u64), finish, get) }
-        }
-        #[inline(never)]
-        unsafe fn unmapped(
-            team: &Team,
-            result: *mut u8,
-            bytes: usize,
-            from: Pointer,
-            wait: bool,
-        ) -> Result<()> {
-            unsafe { general(team, result, bytes, from, Finish { wait, counter: None }) }
-        }
         if finish.counter.is_some() {
-            return unsafe { general(self, result, bytes, from, finish) };
+            return unsafe { self.general_get(result, bytes, from, finish) };
         }
         let Some(address) = (unsafe { self.mapped(from, bytes) }) else {
-            return unsafe { unmapped(self, result, bytes, from, finish.wait) };
+            return unsafe { self.get_unmapped(result, bytes, from, finish.wait) };
         };
         unsafe { apply::copy(result, address, bytes) };
         // As in a flush: later accesses stay behind the loads, and a loop reads afresh.
         fence(Acquire);
         Ok(())
+    }
+
+    #[inline(never)]
+    pub(in crate::global) unsafe fn get_unmapped(
+        &self,
+        result: *mut u8,
+        bytes: usize,
+        from: Pointer,
+        wait: bool,
+    ) -> Result<()> {
+        unsafe { self.general_get(result, bytes, from, Finish { wait, counter: None }) }
+    }
+
+    #[inline(always)]
+    unsafe fn general_get(
+        &self,
+        result: *mut u8,
+        bytes: usize,
+        from: Pointer,
+        finish: Finish,
+    ) -> Result<()> {
+        let get = |window: &Window, unit, disp| unsafe { window.get(result, bytes, unit, disp) };
+        unsafe { self.operate(Kind::Get, from, (0, bytes as u64), finish, get) }
     }
 
     /// Combines `count` packed elements from `origin` into those at `to`.

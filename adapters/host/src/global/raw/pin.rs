@@ -6,20 +6,22 @@
 //! needs a fence between its two steps. `membarrier` lets the rare side pay for both.
 
 use std::cell::Cell;
+use std::ptr::NonNull;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use farside_shm::lock;
 use rustix::thread::{MembarrierCommand, membarrier};
 
-use super::Pointer;
+use super::directory::Segment;
+use super::{Pointer, Team};
 use crate::{Error, Result, raw};
 
-/// The keys that one thread is using, or zeros: that of an operation's data, and of its counter.
+/// The keys that one thread is using, or zeros: an operation's, its counter's, and a [`Lease`]'s.
 #[derive(Default)]
 #[repr(align(64))]
-struct Marks([AtomicU64; 2]);
+struct Marks([AtomicU64; 3]);
 
 /// Marks are never freed. Those of a thread that has ended go to the next.
 struct Registry {
@@ -79,12 +81,17 @@ impl Pin {
     #[inline(always)]
     fn new(kind: usize, pointer: Pointer) -> Self {
         let mark = &MARKS.get().unwrap_or_else(enrol).0[kind];
-        // Release, like the drop: `drain` may see this store in place of that one.
-        mark.store(pointer.key(), Release);
-        // The `membarrier` in `drain` makes this a full fence.
-        compiler_fence(SeqCst);
+        show(mark, pointer.key());
         Self(mark)
     }
+}
+
+#[inline(always)]
+fn show(mark: &AtomicU64, key: u64) {
+    // Release, like a pin's drop: `drain` may see this store in place of that one.
+    mark.store(key, Release);
+    // The `membarrier` in `drain` makes this a full fence.
+    compiler_fence(SeqCst);
 }
 
 impl Drop for Pin {
@@ -95,17 +102,95 @@ impl Drop for Pin {
     }
 }
 
+/// The place of a lease's mark, and what that shows while it pins nothing. No key is so large.
+const LEASE: usize = 2;
+const IDLE: u64 = u64::MAX;
+
+/// A pin that stays on a segment until an operation needs another, so that a run of puts or gets
+/// searches the table once. While the mark shows a key, `segment` is that key's.
+pub(in crate::global) struct Lease {
+    mark: &'static AtomicU64,
+    segment: Cell<NonNull<Segment>>,
+}
+
+/// The mark of a lease inside another of the same thread, which never pins anything.
+static NESTED: AtomicU64 = AtomicU64::new(IDLE);
+
+// A mark is read with relaxed loads here, because only this thread writes it.
+impl Lease {
+    /// One that pins nothing yet. It must not be forgotten.
+    #[inline(always)]
+    pub(in crate::global) fn new() -> Self {
+        let own = &MARKS.get().unwrap_or_else(enrol).0[LEASE];
+        let mark = if own.load(Relaxed) == 0 { own } else { &NESTED };
+        let lease = Self { mark, segment: Cell::new(NonNull::dangling()) };
+        lease.show(IDLE);
+        lease
+    }
+
+    /// Shows a key, unless the lease is nested, and says whether it did.
+    #[inline(always)]
+    fn show(&self, key: u64) -> bool {
+        !std::ptr::eq(self.mark, &NESTED) && {
+            show(self.mark, key);
+            true
+        }
+    }
+
+    /// The address of `bytes` at `at`, if they are mapped, and in range on every unit. It is valid until this
+    /// thread's next call into global memory.
+    ///
+    /// # Safety
+    ///
+    /// Every call gives the same `team`, which outlives the lease.
+    #[inline(always)]
+    pub(in crate::global) unsafe fn address(
+        &self,
+        team: &Team,
+        at: Pointer,
+        bytes: usize,
+    ) -> Option<*mut u8> {
+        if self.mark.load(Relaxed) != at.key() {
+            // SAFETY: the segment is pinned.
+            let found = self.show(at.key()).then(|| unsafe { team.glance(at) })?;
+            let Some(segment) = found else {
+                self.show(IDLE);
+                return None;
+            };
+            self.segment.set(segment.into());
+        }
+        // SAFETY: another thread's `drain` waits for the mark, and this thread's resets it.
+        unsafe { self.segment.get().as_ref() }.address(at, bytes)
+    }
+}
+
+impl Drop for Lease {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.show(0);
+    }
+}
+
+/// Has every thread of this process pass a full fence, wherever it is.
+pub(super) fn fence_all_threads() -> Result<()> {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited)
+        .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
+        .map_err(|cause| Error::system("order this process's threads with membarrier", cause))
+}
+
 /// Waits until no other thread is using a segment that has been hidden.
 pub(super) fn drain(segment: Pointer) -> Result<()> {
+    if let Some(lease) = MARKS.get().map(|own| &own.0[LEASE]).filter(|mark| mark.load(Relaxed) != 0)
+    {
+        show(lease, IDLE);
+    }
     // A thread that enrols later takes the lock, and so finds the segment hidden.
     let mut others = lock(&REGISTRY).in_use.clone();
     others.retain(|&other| !MARKS.get().is_some_and(|own| std::ptr::eq(own, other)));
     if others.is_empty() {
         return Ok(());
     }
-    membarrier(MembarrierCommand::RegisterPrivateExpedited)
-        .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
-        .map_err(|cause| Error::system("order this process's threads with membarrier", cause))?;
+    fence_all_threads()?;
     for mark in others.iter().flat_map(|marks| &marks.0) {
         raw::wait_until(|| mark.load(Acquire) != segment.key());
     }

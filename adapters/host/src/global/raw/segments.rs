@@ -43,10 +43,16 @@ impl Team {
     /// abandoned, or the team is dropped.
     pub unsafe fn register(&self, base: *mut u8, bytes: u64, veto: Result<()>) -> Result<Pointer> {
         let _together = self.meet(Call::Register, veto)?;
+        let least = self.ranks.all_reduce(Ok(bytes), u64::min)?;
         let memory = Memory::Create { base, size: size(bytes) };
         // SAFETY: the caller's promise, and `new` has the one about threads.
         let backing = unsafe { Backing::new(&self.ranks, memory, 1, &self.options)? };
-        Ok(self.pointer(self.directory.insert(Segment::new(backing, Source::Registered, 0, 0))?))
+        Ok(self.pointer(self.directory.insert(Segment::new(
+            backing,
+            Source::Registered,
+            0,
+            least,
+        ))?))
     }
 
     /// Frees the [allocated](Self::allocate) segment that `segment` points into, once every unit's
@@ -82,8 +88,10 @@ impl Team {
         let (mut together, segment) = (met?, found?);
         self.directory.remove(number);
         match segment.source {
-            Source::Arena => together.arenas.free(&segment)?.map_or(Ok(()), |arena| arena.free()),
-            _ => segment.backing.free(),
+            Source::Arena => {
+                together.arenas.free(&segment)?.map_or(Ok(()), |arena| arena.free(&self.pending))
+            }
+            _ => segment.backing.free(&self.pending),
         }
     }
 

@@ -140,7 +140,7 @@ impl Team {
     /// Completes this process's operations on the team's memory, at their targets.
     #[inline]
     pub fn flush_team(&self) -> Result<()> {
-        self.pending.flush()
+        self.pending.flush(self.options.threads)
     }
 
     /// Completes every unit's operations, and waits for all units. This is collective.
@@ -201,7 +201,7 @@ impl Team {
         let mut together = self.meet(Call::End, self.flush_team())?;
         together.ended = true;
         let windows = self.directory.windows(false).into_iter().chain(together.arenas.windows());
-        windows.map(|backing| backing.free()).fold(Ok(()), Result::and)
+        windows.map(|backing| backing.free(&self.pending)).fold(Ok(()), Result::and)
     }
 }
 

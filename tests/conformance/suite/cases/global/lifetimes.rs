@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use farside::ErrorClass::{ProcFailed, Win};
-use farside::global::Pointer;
+use farside::global::{Batch, Pointer};
 use nix::sys::signal::{SigSet, Signal, raise};
 
 use super::{SEGMENTS, segment, team};
@@ -34,7 +34,11 @@ fn freeing_waits_for_a_thread_that_is_using_the_segment(world: &World, flavor: F
             let ones = vec![1; LEN];
             while let Some(pointer) = { *newest.lock().expect("no panic") } {
                 let mut units = [world.rank(), world.right()].into_iter();
-                match units.try_for_each(|unit| team.put(&ones, pointer.with_unit(unit))) {
+                let put = |unit| match written.load(SeqCst) % 2 {
+                    0 => team.put(&ones, pointer.with_unit(unit)),
+                    _ => team.batch(|batch| batch.put(&ones, pointer.with_unit(unit))),
+                };
+                match units.try_for_each(put) {
                     Ok(()) => drop(written.fetch_add(1, SeqCst)),
                     Err(error) if error.class() == Win || pointer.is_null() => {
                         std::thread::yield_now()
@@ -71,7 +75,16 @@ fn a_fetch_outlasts_its_request_and_its_segment(world: &World, flavor: Flavor) -
     let (mut freed, mut unwound) = ([0], [0]);
     team.batch(|batch| {
         let request = batch.get(&mut freed, first.on(world.right()))?;
+        let stale = first.own();
+        batch.put(&[7], stale)?;
         first.free()?;
+        // Neither this batch nor one inside it remembers the segment.
+        let refuses = |batch: &Batch| refused(batch.put(&[1], stale), Win, "or was never made");
+        team.batch(|inner| {
+            [inner, batch].into_iter().for_each(refuses);
+            inner.put(&[7], second.own())
+        })?;
+        refuses(batch);
         request.wait().map(drop)
     })?;
     let scope = AssertUnwindSafe(|| {

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(SEGMENTS, a_blocking_operation_is_complete_on_return).at(&[2]),
         Case::each(SEGMENTS, operations_and_layouts_give_the_right_values),
         Case::each(SEGMENTS, a_batch_completes_everything_that_it_started),
+        Case::once(threads_batch_on_many_segments_at_once).at(&[2]),
         Case::each(SEGMENTS, atomics_lose_nothing_among_units_and_threads).at(&[1, 3]),
         Case::each(SEGMENTS, pointers_can_be_swapped_atomically).at(&[3]),
     ]
@@ -116,6 +117,30 @@ fn a_batch_completes_everything_that_it_started(world: &World, flavor: Flavor) -
         (got, strided, summed, fetched, swapped, both),
         ([1, 2], [3, 5], [12], 24, 25, [26, 4])
     );
+    Ok(())
+}
+
+/// Each thread's flush also goes over, and forgets, the windows that the other has touched.
+fn threads_batch_on_many_segments_at_once(world: &World) -> Result {
+    const SEGMENTS: usize = 40;
+    let team = team(world)?;
+    let segments = (0..SEGMENTS).map(|index| team.register(vec![index]));
+    let segments: Vec<_> = segments.collect::<farside::Result<_>>()?;
+    let turn = |_| {
+        let mut found = [[usize::MAX]; SEGMENTS];
+        team.batch(|batch| {
+            let mut each = found.iter_mut().zip(&segments);
+            each.try_for_each(|(found, segment)| {
+                batch.get(found, segment.on(world.right())).map(drop)
+            })
+        })?;
+        assert_eq!(found, std::array::from_fn(|index| [index]));
+        Ok::<(), farside::Error>(())
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| (0..100).try_for_each(turn));
+        (0..100).try_for_each(turn).and(other.join().expect("no panic"))
+    })?;
     Ok(())
 }
 
