@@ -161,6 +161,13 @@ impl Terms {
         let short = self.max_bytes <= 8 || matches!(self.granularity, 1..=8);
         short && !self.has(Flags::DISABLE_SHM_ACCUMULATE)
     }
+
+    /// Whether accumulates are promised to be single words that are only added to, read, or compared
+    /// and swapped, which a network card can do without the target's processor.
+    pub const fn prefers_network_atomics(self) -> bool {
+        const OPS: u32 = 1 | 2 << Op::Sum as u32 | 2 << Op::NoOp as u32;
+        self.max_bytes <= 8 && self.ops != 0 && self.ops & !OPS == 0
+    }
 }
 
 /// The value of every hint.

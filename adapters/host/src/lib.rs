@@ -40,6 +40,8 @@ pub mod raw;
 mod report;
 mod settings;
 pub mod stats;
+#[cfg_attr(not(feature = "verbs"), path = "verbs/absent.rs")]
+mod verbs;
 mod view;
 mod window;
 

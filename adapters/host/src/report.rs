@@ -17,6 +17,7 @@ pub struct Report {
     /// Yama's `ptrace_scope`, from 2 up of which no process may use the calls on another.
     addresses: Result<Addresses>,
     ptrace_scope: Option<u8>,
+    verbs: Result<String>,
     memory: Option<u64>,
 }
 
@@ -30,6 +31,7 @@ impl Report {
             cross_memory: Peer::this().and_then(|this| this.cross_memory().clone()),
             addresses: settings().and_then(|settings| Addresses::find(settings.interface)),
             ptrace_scope: scope.ok().and_then(|scope| scope.trim().parse().ok()),
+            verbs: crate::verbs::describe(),
             memory: capacity::available(),
         }
     }
@@ -38,7 +40,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row = |f: &mut fmt::Formatter<'_>, name: &str, value: &dyn fmt::Display| {
-            writeln!(f, "  {name:<20}{value}")
+            writeln!(f, "  {name:<22}{value}")
         };
         writeln!(f, "farside {}\n\nRoutes", env!("CARGO_PKG_VERSION"))?;
         match &self.shared_memory {
@@ -58,6 +60,10 @@ impl fmt::Display for Report {
             Ok(addresses) => row(f, "tcp", &format_args!("available, at {addresses}"))?,
             Err(error) => row(f, "tcp", &format_args!("on loopback only: {error}"))?,
         }
+        match &self.verbs {
+            Ok(port) => row(f, "verbs", &format_args!("available: {port}"))?,
+            Err(error) => row(f, "verbs", &format_args!("unavailable: {error}"))?,
+        }
 
         writeln!(f, "\nLimits")?;
         let memory =
@@ -68,11 +74,16 @@ impl fmt::Display for Report {
 
         writeln!(f, "\nSettings")?;
         match &self.settings {
-            Ok(Settings { route, stats, interface, node, timeout }) => {
+            Ok(Settings { route, stats, interface, node, timeout, verbs_device }) => {
                 row(f, "FARSIDE_ROUTE", &format!("{route:?}").to_lowercase())?;
                 row(f, "FARSIDE_STATS", &format!("{stats:?}").to_lowercase())?;
                 row(f, "FARSIDE_INTERFACE", if interface.is_empty() { &"any" } else { interface })?;
                 row(f, "FARSIDE_NODE", if node.is_empty() { &"none" } else { node })?;
+                row(
+                    f,
+                    "FARSIDE_VERBS_DEVICE",
+                    if verbs_device.is_empty() { &"auto" } else { verbs_device },
+                )?;
                 row(f, "FARSIDE_TIMEOUT", &format_args!("{} s", timeout.as_secs()))
             }
             Err(error) => writeln!(f, "  {error}"),

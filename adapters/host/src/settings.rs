@@ -14,12 +14,14 @@ pub enum Route {
     Shm,
     /// TCP, also within a node.
     Tcp,
+    /// InfiniBand or RoCE, also within a node.
+    Verbs,
 }
 
 impl Route {
     /// Every route with its name, in the order of the variants.
     pub(crate) const ALL: &[(&str, Self)] =
-        &[("auto", Self::Auto), ("shm", Self::Shm), ("tcp", Self::Tcp)];
+        &[("auto", Self::Auto), ("shm", Self::Shm), ("tcp", Self::Tcp), ("verbs", Self::Verbs)];
 }
 
 /// What `FARSIDE_STATS` asks to have printed at exit.
@@ -47,6 +49,8 @@ pub struct Settings {
     pub node: &'static str,
     /// `FARSIDE_TIMEOUT`
     pub timeout: Duration,
+    /// `FARSIDE_VERBS_DEVICE`
+    pub verbs_device: &'static str,
 }
 
 /// The value of variable `name`, without the spaces around it.
@@ -89,7 +93,9 @@ fn choose<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T> {
 /// The settings, read from the environment at the first call.
 pub fn settings() -> Result<&'static Settings> {
     static SETTINGS: LazyLock<Result<Settings>> = LazyLock::new(|| {
-        let route = choose("FARSIDE_ROUTE", Route::ALL)?;
+        let is_built = |&(_, route): &(_, Route)| route != Route::Verbs || cfg!(feature = "verbs");
+        let routes: Vec<_> = Route::ALL.iter().copied().filter(is_built).collect();
+        let route = choose("FARSIDE_ROUTE", &routes)?;
         let stats = [("0", Stats::Off), ("1", Stats::Counters), ("time", Stats::Timers)];
         let stats = choose("FARSIDE_STATS", &stats)?;
         if stats != Stats::Off {
@@ -97,7 +103,8 @@ pub fn settings() -> Result<&'static Settings> {
         }
         let (interface, node) =
             (typed("FARSIDE_INTERFACE").leak(), typed("FARSIDE_NODE").to_lowercase().leak());
-        Ok(Settings { route, stats, interface, node, timeout: timeout()? })
+        let verbs_device = typed("FARSIDE_VERBS_DEVICE").leak();
+        Ok(Settings { route, stats, interface, node, timeout: timeout()?, verbs_device })
     });
     SETTINGS.as_ref().map_err(Error::clone)
 }

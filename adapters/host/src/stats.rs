@@ -22,6 +22,7 @@ use farside_shm::stats::{self as shm, Counter};
 pub use farside_shm::stats::enable;
 
 use crate::settings::{Stats, settings};
+use crate::verbs;
 
 pub(crate) static WINDOWS: Counter = Counter::new();
 static HOST_WINDOWS: Counter = Counter::new();
@@ -104,6 +105,8 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             "the most fetches awaiting one target",
         ),
     ];
+    let verbs = verbs::COUNTERS.iter().map(|&(name, counter, what)| (name, Counter, counter, what));
+    let totals = totals.into_iter().chain(verbs);
     let totals =
         totals.map(|(name, kind, counter, what)| (name.into(), kind, counter, what.into()));
     let events = Event::ALL.iter().zip(&shm::EVENTS).flat_map(|(event, [count, bytes, time])| {
@@ -114,7 +117,7 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             (format!("{name}_time"), Timer, time, format!("nanoseconds spent on {what}")),
         ]
     });
-    let all = totals.into_iter().chain(events);
+    let all = totals.chain(events);
     all.map(|(name, kind, counter, description)| Entry { name, description, kind, counter })
         .collect()
 });
@@ -138,7 +141,10 @@ pub fn count_host_window() {
 fn advice() -> impl Iterator<Item = String> {
     let count = |event: Event| shm::EVENTS[event as usize][0].read();
     let unmapped = shm::RING.read() + shm::CROSS_MEMORY.read();
-    let all = unmapped + shm::DIRECT.read() + farside_tcp::OPERATIONS.read();
+    let all = unmapped
+        + shm::DIRECT.read()
+        + farside_tcp::OPERATIONS.read()
+        + read("verbs_operations").unwrap_or(0);
     let findings = [
         (
             unmapped,

@@ -27,5 +27,5 @@ pub use driver::{Driver, Watcher, drive, nudge};
 pub use inbound::{OFFER, serve};
 pub use link::Link;
 pub use reactor::{Interest, poll, start};
-pub use remote::{Arrival, Overseer, Remote, settle_deferred_lock};
+pub use remote::{AnyPieces, Arrival, Bypass, Operation, Overseer, Remote, settle_deferred_lock};
 pub use station::{Directory, Station, quiesce};

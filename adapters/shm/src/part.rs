@@ -38,6 +38,8 @@ pub struct Part {
     /// This process's id, which its latches hold.
     pid: u32,
     hardware_atomics: bool,
+    /// Whether a stripe may not be the way to exclude the other parties from an element.
+    unstriped: bool,
     /// Whether any operation may take the ring.
     ringed: bool,
     /// Whether several threads may call at once.
@@ -70,6 +72,7 @@ impl Part {
             stripes: &owner.page.stripes,
             pid: Peer::this()?.pid(),
             hardware_atomics: false,
+            unstriped: false,
             ringed: mapped.is_null() && !empty && !owner.is_this(),
             threads,
             handle: Handle(address.handle as u32),
@@ -102,18 +105,20 @@ impl Part {
 
     /// Switches to the processor's atomics. Every rank must map the part and do the same.
     pub fn use_hardware_atomics(&mut self) {
-        self.hardware_atomics = true;
+        (self.hardware_atomics, self.unstriped) = (true, true);
+    }
+
+    /// Leaves it to the caller to find which elements a device updates, and to [`operate`](Self::operate)
+    /// on the rest.
+    pub fn expect_device_atomics(&mut self) {
+        self.unstriped = true;
     }
 
     /// A guard that keeps every other party from the element that begins at `offset`, if that needs
     /// no waiting. Otherwise the operation must go through [`operate`](Self::operate).
     #[inline(always)]
     pub fn try_exclusively(&self, offset: u64) -> Option<impl Sized + use<>> {
-        if self.hardware_atomics {
-            None
-        } else {
-            self.stripes.at(self.base + offset).try_lock(self.pid)
-        }
+        if self.unstriped { None } else { self.stripes.at(self.base + offset).try_lock(self.pid) }
     }
 
     /// Issues one operation on a window that is not dynamic. Its operands are free on return; its

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use farside_core::handshake::{Challenge, Greeting, Offer, Response, Secret};
-use farside_link::{Channel, Link};
+use farside_link::Channel;
 use mio::net::TcpStream;
 use mio::{Interest, Token};
 use zerocopy::{FromBytes, IntoBytes};
@@ -44,8 +44,12 @@ struct Attempt {
     error: Option<io::Error>,
 }
 
+/// How a dial ends, and who is told.
+pub(crate) type Outcome = io::Result<(Socket, Offer)>;
+pub(crate) type Done = Box<dyn FnOnce(Outcome) + Send>;
+
 struct Dial {
-    link: &'static Link,
+    done: Done,
     secret: Secret,
     attempts: Vec<Attempt>,
     /// Its entry in the dialler's `looks`.
@@ -55,9 +59,11 @@ struct Dial {
 /// The dials under way.
 #[derive(Default)]
 pub(crate) struct Dialler {
+    /// By their number: there may be several to one target.
     dials: BTreeMap<u64, Dial>,
-    /// The target that each open socket is for.
-    targets: BTreeMap<Token, u64>,
+    last_number: u64,
+    /// The dial that each open socket is for.
+    numbers: BTreeMap<Token, u64>,
     /// When each dial needs a look even without an event.
     looks: BTreeSet<(Instant, u64)>,
     /// The addresses at which a target has been reached.
@@ -193,7 +199,7 @@ impl Dialler {
     pub(crate) fn add(
         &mut self,
         context: &mut Context,
-        link: &'static Link,
+        done: Done,
         endpoint: Endpoint,
         addresses: &Addresses,
     ) {
@@ -207,26 +213,27 @@ impl Dialler {
             pause: FIRST_PAUSE,
             error: None,
         });
+        self.last_number += 1;
         self.dials.insert(
-            endpoint.token,
-            Dial { link, secret: endpoint.secret, attempts: attempts.collect(), look: now },
+            self.last_number,
+            Dial { done, secret: endpoint.secret, attempts: attempts.collect(), look: now },
         );
-        self.advance(context, endpoint.token);
+        self.advance(context, self.last_number);
     }
 
     /// Handles an event, if `token` is one of its own.
     pub(crate) fn ready(&mut self, context: &mut Context, token: Token) {
-        if let Some(&target) = self.targets.get(&token) {
-            self.advance(context, target);
+        if let Some(&number) = self.numbers.get(&token) {
+            self.advance(context, number);
         }
     }
 
-    fn advance(&mut self, context: &mut Context, target: u64) {
-        let (Some(mut dial), now) = (self.dials.remove(&target), Instant::now()) else { return };
+    fn advance(&mut self, context: &mut Context, number: u64) {
+        let (Some(mut dial), now) = (self.dials.remove(&number), Instant::now()) else { return };
         for token in dial.attempts.iter().filter_map(|attempt| attempt.token) {
-            self.targets.remove(&token);
+            self.numbers.remove(&token);
         }
-        self.looks.remove(&(dial.look, target));
+        self.looks.remove(&(dial.look, number));
         let mut hurry = false;
         for attempt in &mut dial.attempts {
             // An address need not wait for its turn behind one that has failed.
@@ -236,7 +243,7 @@ impl Dialler {
             match attempt.advance(context, &dial.secret, now) {
                 Ok(Some((socket, offer))) => {
                     self.proven.insert(attempt.address.ip());
-                    return dial.link.connect(Ok((Box::new(socket), offer)));
+                    return (dial.done)(Ok((socket, offer)));
                 }
                 Ok(None) => {}
                 Err(error) => {
@@ -246,24 +253,24 @@ impl Dialler {
             }
         }
         if let Some(error) = dial.verdict(&self.proven) {
-            return dial.link.connect(Err(error));
+            return (dial.done)(Err(error));
         }
-        self.targets
-            .extend(dial.attempts.iter().filter_map(|attempt| Some((attempt.token?, target))));
+        self.numbers
+            .extend(dial.attempts.iter().filter_map(|attempt| Some((attempt.token?, number))));
         let looks = dial.attempts.iter().filter_map(|attempt| attempt.next_look(context, now));
         dial.look = looks.min().expect("without a verdict, some attempt goes on");
-        self.looks.insert((dial.look, target));
-        self.dials.insert(target, dial);
+        self.looks.insert((dial.look, number));
+        self.dials.insert(number, dial);
     }
 
     /// Moves on the dials whose time has come, and says when the next one's does.
     pub(crate) fn expire(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
-        while let Some(&(look, target)) = self.looks.first() {
+        while let Some(&(look, number)) = self.looks.first() {
             if look > now {
                 return Some(look);
             }
 
-            self.advance(context, target);
+            self.advance(context, number);
         }
         None
     }

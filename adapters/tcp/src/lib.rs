@@ -12,16 +12,18 @@ mod socket;
 mod switchboard;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, TcpStream};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::handshake::Secret;
+use farside_core::handshake::{Offer, Secret};
 use farside_link::Link;
 use farside_shm::stats::Counter;
 use farside_shm::{Error, Peer, Result, lock};
 pub use interfaces::Addresses;
+use listener::Door;
 use switchboard::{Order, Switchboard};
 
 /// Operations issued over TCP.
@@ -62,13 +64,36 @@ static SWITCHBOARD: OnceLock<Result<Switchboard>> = OnceLock::new();
 /// By their target's token.
 static LINKS: Mutex<BTreeMap<u64, &'static Link>> = Mutex::new(BTreeMap::new());
 
+/// Takes a connection that has proved the secret, and the token of the process that called.
+pub type Admit = fn(TcpStream, u64);
+
 /// Listens for as long as the process lives, unless it does already, and says where. A peer that is
 /// silent for `timeout` counts as lost; the first call decides that.
 pub fn listen(reach: Reach<'_>, timeout: Duration) -> Result<(Endpoint, Addresses)> {
-    static LISTENING: Mutex<[Option<(Endpoint, Addresses)>; 2]> = Mutex::new([None; 2]);
-    let mut listening = lock(&LISTENING);
-    let place = &mut listening[usize::from(matches!(reach, Reach::Loopback))];
-    if let Some(contact) = *place {
+    open(None, reach, timeout)
+}
+
+/// Like [`listen`], but on a port of its own, for the one adapter whose connections only begin with
+/// TCP. Each goes to `admit`, which must not wait, with nothing read past the handshake.
+pub fn listen_for(
+    admit: Admit,
+    reach: Reach<'_>,
+    timeout: Duration,
+) -> Result<(Endpoint, Addresses)> {
+    open(Some(admit), reach, timeout)
+}
+
+fn open(
+    admit: Option<Admit>,
+    reach: Reach<'_>,
+    timeout: Duration,
+) -> Result<(Endpoint, Addresses)> {
+    /// By whether they are another adapter's, and whether they are on loopback.
+    static LISTENING: Mutex<BTreeMap<[bool; 2], (Endpoint, Addresses)>> =
+        Mutex::new(BTreeMap::new());
+    let (mut listening, kind) =
+        (lock(&LISTENING), [admit.is_some(), matches!(reach, Reach::Loopback)]);
+    if let Some(&contact) = listening.get(&kind) {
         return Ok(contact);
     }
     let wanted = match reach {
@@ -80,8 +105,11 @@ pub fn listen(reach: Reach<'_>, timeout: Duration) -> Result<(Endpoint, Addresse
     let (token, secret) = (Peer::this()?.identity().token(), Secret(random().map_err(refused)?));
 
     let switchboard = SWITCHBOARD.get_or_init(|| Switchboard::start(token, timeout));
-    switchboard.as_ref().map_err(Error::clone)?.order(Order::Listen(listeners, secret));
-    Ok(*place.insert((Endpoint::new(token, secret, port), addresses)))
+    switchboard
+        .as_ref()
+        .map_err(Error::clone)?
+        .order(Order::Listen(listeners, Door { secret, admit }));
+    Ok(*listening.entry(kind).or_insert((Endpoint::new(token, secret, port), addresses)))
 }
 
 /// The link to `endpoint`. The first call begins to dial, and does not wait.
@@ -91,11 +119,41 @@ pub fn listen(reach: Reach<'_>, timeout: Duration) -> Result<(Endpoint, Addresse
 /// Unless this process [listens](listen).
 pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
     lock(&LINKS).entry(endpoint.token).or_insert_with(|| {
-        let switchboard = SWITCHBOARD.get().and_then(|started| started.as_ref().ok());
         let link = Link::new(&OPERATIONS);
-        switchboard.expect("the process listens").order(Order::Dial(link, *endpoint, *addresses));
+        dial(endpoint, addresses, move |outcome| {
+            link.connect(outcome.map(|(socket, offer)| (Box::new(socket) as _, offer)));
+        });
         link
     })
+}
+
+/// Begins a new call to a process that [listens for](listen_for) another adapter. The connection and
+/// the target's offer go to `done`, on another thread, which it must not keep waiting.
+///
+/// # Panics
+///
+/// Unless this process listens.
+pub fn call(
+    endpoint: &Endpoint,
+    addresses: &Addresses,
+    done: impl FnOnce(io::Result<(TcpStream, Offer)>) + Send + 'static,
+) {
+    dial(endpoint, addresses, |outcome| {
+        done(outcome.map(|(socket, offer)| (socket.stream.into(), offer)))
+    });
+}
+
+fn dial(
+    endpoint: &Endpoint,
+    addresses: &Addresses,
+    done: impl FnOnce(dial::Outcome) + Send + 'static,
+) {
+    let switchboard = SWITCHBOARD.get().and_then(|started| started.as_ref().ok());
+    switchboard.expect("the process listens").order(Order::Dial(
+        Box::new(done),
+        *endpoint,
+        *addresses,
+    ));
 }
 
 /// The link to `endpoint`, if it has been asked for.
@@ -115,7 +173,7 @@ pub fn make_room_for(peers: usize) {
     }
 }
 
-fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map(|()| bytes).map_err(std::io::Error::other)
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(io::Error::other)
 }

@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 use crate::fork::Private;
 use crate::socket::Socket;
 use crate::switchboard::Context;
-use crate::{Addresses, random};
+use crate::{Addresses, Admit, random};
 
 /// The most connections that may be unproven at once. A further one pushes out the oldest, so
 /// strangers cannot keep a rank out by waiting; a rank that is pushed out calls again.
@@ -59,18 +59,25 @@ pub(crate) fn bind(wanted: &Addresses) -> io::Result<(Vec<TcpListener>, Addresse
     Err(failure)
 }
 
+/// What a listener demands, and who takes its connections unless they are links.
+#[derive(Clone, Copy)]
+pub(crate) struct Door {
+    pub(crate) secret: Secret,
+    pub(crate) admit: Option<Admit>,
+}
+
 /// A connection that has been challenged.
 struct Caller {
     socket: Socket,
     challenge: Challenge,
-    secret: Secret,
+    door: Door,
     deadline: Instant,
 }
 
 /// The listeners and their unproven connections.
 #[derive(Default)]
 pub(crate) struct Reception {
-    listeners: BTreeMap<Token, (TcpListener, Secret)>,
+    listeners: BTreeMap<Token, (TcpListener, Door)>,
     /// Tokens rise, so the oldest is the first.
     callers: BTreeMap<Token, Caller>,
     /// Given up for a moment when descriptors run out, so that a caller is turned away and not left
@@ -79,13 +86,13 @@ pub(crate) struct Reception {
 }
 
 impl Reception {
-    pub(crate) fn add(&mut self, context: &mut Context, mut listener: TcpListener, secret: Secret) {
+    pub(crate) fn add(&mut self, context: &mut Context, mut listener: TcpListener, door: Door) {
         self.spare = File::open("/dev/null").ok();
         // Without this the listener is closed, and callers learn that at once.
         if let Ok(token) = context.register(&mut listener, Interest::READABLE) {
             // A listener lasts as long as the process.
             std::mem::forget(Private::new(&listener));
-            self.listeners.insert(token, (listener, secret));
+            self.listeners.insert(token, (listener, door));
         }
     }
 
@@ -101,11 +108,11 @@ impl Reception {
     /// Takes in a few callers, and has the rest reported again, so that a flood starves nobody.
     fn accept(&mut self, context: &mut Context, token: Token) {
         for _ in 0..POOL / 8 {
-            let (listener, secret) = &self.listeners[&token];
-            let (accepted, secret) = (listener.accept(), *secret);
+            let (listener, door) = &self.listeners[&token];
+            let (accepted, door) = (listener.accept(), *door);
             match accepted {
                 // A connection that fails here concerns nobody but its caller.
-                Ok((stream, _)) => drop(self.challenge(context, stream, secret)),
+                Ok((stream, _)) => drop(self.challenge(context, stream, door)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                     if self.callers.pop_first().is_none() {
@@ -129,16 +136,14 @@ impl Reception {
         &mut self,
         context: &mut Context,
         stream: mio::net::TcpStream,
-        secret: Secret,
+        door: Door,
     ) -> io::Result<()> {
         let mut socket = Socket::new(stream, context.timeout)?;
         let challenge = Challenge::new(farside_link::OFFER, random()?);
         socket.write_record(challenge.as_bytes())?;
         let token = context.register(&mut socket.stream, Interest::READABLE)?;
-        self.callers.insert(
-            token,
-            Caller { socket, challenge, secret, deadline: Instant::now() + DEADLINE },
-        );
+        self.callers
+            .insert(token, Caller { socket, challenge, door, deadline: Instant::now() + DEADLINE });
         if self.callers.len() > POOL
             && let Some(&oldest) = self.callers.keys().next()
         {
@@ -154,17 +159,21 @@ impl Reception {
         let Some(response) = caller.socket.read_record::<Response>(|_| Ok(())).transpose() else {
             return;
         };
-        let Some(Caller { mut socket, challenge, secret, .. }) = self.callers.remove(&token) else {
+        let Some(Caller { mut socket, challenge, door, .. }) = self.callers.remove(&token) else {
             return;
         };
         let _ = response.and_then(|response| {
             context.registry.deregister(&mut socket.stream)?;
-            let Ok((origin, welcome)) = challenge.admit(&secret, &response) else {
+            let Ok((origin, welcome)) = challenge.admit(&door.secret, &response) else {
                 // A blank proof tells a rank that it has the wrong process, so that it stops calling.
                 return socket.write_record(&[0; size_of::<Welcome>()]);
             };
             socket.write_record(welcome.as_bytes())?;
-            farside_link::serve(Box::new(socket), origin)
+            let Some(admit) = door.admit else {
+                return farside_link::serve(Box::new(socket), origin);
+            };
+            admit(socket.stream.into(), origin);
+            Ok(())
         });
     }
 

@@ -5,22 +5,20 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use farside_core::handshake::Secret;
-use farside_link::Link;
 use farside_shm::{Error, Result, spawn_helper};
 use mio::event::Source;
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 
-use crate::dial::Dialler;
-use crate::listener::Reception;
+use crate::dial::{Dialler, Done};
+use crate::listener::{Door, Reception};
 use crate::socket::Timeout;
 use crate::{Addresses, Endpoint};
 
 /// What other threads ask of it.
 pub(crate) enum Order {
-    Listen(Vec<TcpListener>, Secret),
-    Dial(&'static Link, Endpoint, Addresses),
+    Listen(Vec<TcpListener>, Door),
+    Dial(Done, Endpoint, Addresses),
 }
 
 pub(crate) struct Switchboard {
@@ -85,13 +83,13 @@ fn run(mut poll: Poll, mut context: Context, orders: &Receiver<Order>) {
         }
         for order in orders.try_iter() {
             match order {
-                Order::Listen(listeners, secret) => {
+                Order::Listen(listeners, door) => {
                     listeners
                         .into_iter()
-                        .for_each(|listener| reception.add(&mut context, listener, secret));
+                        .for_each(|listener| reception.add(&mut context, listener, door));
                 }
-                Order::Dial(link, endpoint, addresses) => {
-                    dialler.add(&mut context, link, endpoint, &addresses)
+                Order::Dial(done, endpoint, addresses) => {
+                    dialler.add(&mut context, done, endpoint, &addresses)
                 }
             }
         }

@@ -14,25 +14,12 @@ use crate::{Error, Result, memlock};
 pub(crate) type Batch = [MaybeUninit<ibv_wc>; BATCH];
 pub(crate) const BATCH: usize = 16;
 
-/// What raises an event.
-#[derive(Clone, Copy)]
-pub(crate) enum Next {
-    Entry = 0,
-    /// farside solicits no events, so of the solicited kind only failures remain.
-    Failure = 1,
-}
-
 pub(crate) struct Completions(pub(crate) Handle<ibv_cq>);
 
 impl Completions {
-    /// A queue of at least `entries`, whose events appear with `tag` on `events`.
-    pub(crate) fn new(
-        hardware: &Hardware,
-        entries: u32,
-        events: &Events,
-        tag: usize,
-    ) -> Result<Self> {
-        let (context, tag) = (hardware.context.raw(), std::ptr::without_provenance_mut(tag));
+    /// A queue of at least `entries`, whose events appear on `events`.
+    pub(crate) fn new(hardware: &Hardware, entries: u32, events: &Events) -> Result<Self> {
+        let (context, tag) = (hardware.context.raw(), std::ptr::null_mut());
         // SAFETY: the context and the channel outlive their queues.
         let queue = unsafe {
             // The processes of a node spread their interrupts over the device's vectors.
@@ -59,10 +46,11 @@ impl Completions {
         }
     }
 
-    /// Asks for one event. Entries that are there already raise none, so the caller polls once more.
-    pub(crate) fn arm(&self, at: Next) -> Result<()> {
+    /// Asks for one event, at the next entry. Those that are there already raise none, so the caller
+    /// polls once more.
+    pub(crate) fn arm(&self) -> Result<()> {
         // SAFETY: the queue lives.
-        outcome(unsafe { ibv_req_notify_cq(self.0.raw(), at as i32) })
+        outcome(unsafe { ibv_req_notify_cq(self.0.raw(), 0) })
             .map_err(|cause| Error::system("arm a completion queue", cause))
     }
 }
@@ -76,10 +64,10 @@ pub(crate) fn check(entry: &ibv_wc) -> Result<()> {
         let words = unsafe { CStr::from_ptr(ibv_wc_status_str(status)) }.to_string_lossy();
         let (class, meaning) = match status {
             ibv_wc_status::IBV_WC_RETRY_EXC_ERR => {
-                (ErrorClass::ProcFailed, "its port does not answer")
+                (ErrorClass::Unreachable, "its RDMA port does not answer")
             }
             ibv_wc_status::IBV_WC_REM_ACCESS_ERR => {
-                (ErrorClass::ProcFailed, "it has withdrawn memory that an operation was aimed at")
+                (ErrorClass::Other, "it has withdrawn memory that an operation was aimed at")
             }
             _ => (ErrorClass::Other, "a work request failed"),
         };

@@ -9,24 +9,22 @@ use std::time::Duration;
 use rdma_mummy_sys::*;
 
 use crate::dispatcher::Dispatcher;
-use crate::handle::{Handle, outcome};
+use crate::handle::Handle;
 use crate::inbox::Inbox;
 use crate::{Choice, Error, Port, Result, memlock, port};
 
-/// The port that this process uses, with its shared receive queues.
+static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
+
+/// The port that this process uses, with its shared receive queue.
 pub struct Device {
-    /// What arrives on streams that peers dialled,
-    pub(crate) requests: Inbox,
-    /// and on those that this process did. They are apart so that replies which nobody collects
-    /// hold up no request, and so that a reply to a polling origin raises no interrupt.
-    pub(crate) replies: Inbox,
+    pub(crate) inbox: Inbox,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) hardware: Hardware,
 }
 
 /// The part of a device that queues and regions are made from.
 pub(crate) struct Hardware {
-    /// The events of the streams' completion queues, which the dispatcher reads.
+    /// The events of the streams' completion queues, on which the progress thread sleeps.
     pub(crate) events: Events,
     pub(crate) domain: Handle<ibv_pd>,
     pub(crate) context: Handle<ibv_context>,
@@ -42,8 +40,12 @@ impl Device {
     /// This process's device. The first call opens the best port that `choice` allows, and its
     /// connections will fail once a peer's port has been silent for about `patience`, or sooner.
     pub fn get(choice: &Choice, patience: Duration) -> Result<&'static Self> {
-        static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
         DEVICE.get_or_init(|| Self::open(choice, patience)).as_ref().map_err(Error::clone)
+    }
+
+    /// The device, in a process that has [got](Self::get) it.
+    pub(crate) fn opened() -> &'static Self {
+        DEVICE.get().and_then(|device| device.as_ref().ok()).expect("the process listens")
     }
 
     fn open(choice: &Choice, patience: Duration) -> Result<Self> {
@@ -61,12 +63,7 @@ impl Device {
             patience,
             registers_private_memory,
         };
-        Ok(Self {
-            requests: Inbox::new(&hardware, Inbox::REQUESTS)?,
-            replies: Inbox::new(&hardware, Inbox::REPLIES)?,
-            dispatcher: Dispatcher::new()?,
-            hardware,
-        })
+        Ok(Self { inbox: Inbox::new(&hardware)?, dispatcher: Dispatcher::new()?, hardware })
     }
 
     /// The port.
@@ -130,14 +127,14 @@ impl Events {
         unsafe { BorrowedFd::borrow_raw((*self.0.raw()).fd) }
     }
 
-    /// The tag of the next queue that has had an event, if there is one.
-    pub(crate) fn take(&self) -> Option<usize> {
+    /// Takes the events so far. Whoever armed a queue knows which it was.
+    pub(crate) fn clear(&self) {
         let (mut queue, mut tag) = (std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: destroying a queue waits until the events taken from it are acknowledged.
         unsafe {
-            outcome(ibv_get_cq_event(self.0.raw(), &raw mut queue, &raw mut tag)).ok()?;
-            ibv_ack_cq_events(queue, 1);
+            while ibv_get_cq_event(self.0.raw(), &raw mut queue, &raw mut tag) == 0 {
+                ibv_ack_cq_events(queue, 1);
+            }
         }
-        Some(tag.addr())
     }
 }

@@ -1,8 +1,7 @@
-//! The thread that sleeps on the completion channel, the device's own events and the connections'
-//! sockets. It wakes whoever waits for a stream, and answers peers' questions.
+//! The thread that sleeps on the connections' sockets and on the device's own events. It opens
+//! connections, answers questions about keys, and fails a stream whose peer has gone.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,45 +12,37 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 use farside_core::ErrorClass;
 use rdma_mummy_sys::*;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::event::epoll;
 
-use crate::inbox::{self, Inbox};
-use crate::mailbox::Mailbox;
 use crate::queue_pair::{Capacity, Details, QueuePair};
 use crate::region::Rights;
-use crate::setup::{self, Question};
+use crate::setup::{self, Answer, Partial, Question};
 use crate::stream::End;
 use crate::{Device, Error, Key, Result, Stream, exposure, lock};
 
-/// The tags, after the inboxes', that name no connection.
-const COMPLETION_EVENTS: usize = 2;
-const DEVICE_EVENTS: usize = 3;
-/// How long requests may wait once the thread that was polling for them has gone.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
+/// The one tag that names no socket.
+const DEVICE_EVENTS: usize = 0;
+
+/// Takes a stream once it is open.
+type Deliver = Box<dyn FnOnce(Result<Stream>) + Send>;
 
 pub(crate) struct Dispatcher {
     epoll: OwnedFd,
     /// Relaxed: it only has to give each tag once.
     next_tag: AtomicUsize,
-    sockets: Mutex<BTreeMap<usize, Socket>>,
+    sockets: Mutex<BTreeMap<usize, (Role, TcpStream)>>,
     /// The process in which the thread runs, which a forked child is not.
     process: OnceLock<Result<u32>>,
 }
 
-enum Socket {
-    /// A stream's. Nothing more is said on it, so if it is readable it has closed.
-    Stream(TcpStream, Arc<End>),
-    Asking(Asker),
-}
-
-/// A socket on which a peer may ask questions.
-struct Asker {
-    /// The end of the peer's path. It goes before the socket, whose closing tells the peer.
-    path: Option<QueuePair>,
-    socket: TcpStream,
-    question: Question,
-    filled: usize,
-    deliver: Box<dyn FnOnce(Stream) + Send>,
+/// What is awaited on a socket.
+enum Role {
+    /// A peer's questions. If it has opened a path, this is the other end.
+    Asked(Partial<Question>, Option<QueuePair>, Deliver),
+    /// The answer that connects a stream which this process has dialled.
+    Dialling(Box<Partial<Answer>>, Stream, Deliver),
+    /// Only its end.
+    Open(Arc<End>),
 }
 
 impl Dispatcher {
@@ -70,38 +61,52 @@ impl Dispatcher {
     }
 
     fn listen(&self, tag: usize, descriptor: BorrowedFd<'_>) -> Result<()> {
-        let data = epoll::EventData::new_u64(tag as u64);
-        rustix::io::ioctl_fionbio(descriptor, true)
-            .and_then(|()| epoll::add(&self.epoll, descriptor, data, epoll::EventFlags::IN))
-            .map_err(|cause| Error::system("watch a descriptor", cause))
+        epoll::add(
+            &self.epoll,
+            descriptor,
+            epoll::EventData::new_u64(tag as u64),
+            epoll::EventFlags::IN,
+        )
+        .map_err(|cause| Error::system("watch a descriptor", cause))
     }
 
-    /// Closing a socket is not enough to take it out of epoll: a forked child may hold it too.
-    fn ignore(&self, socket: &TcpStream) {
-        let _ = epoll::delete(&self.epoll, socket);
-    }
-
-    fn watch(&self, tag: usize, socket: Socket) -> Result<()> {
+    fn watch(&self, tag: usize, role: Role, socket: TcpStream) {
         let mut sockets = lock(&self.sockets);
-        let (Socket::Stream(stream, _) | Socket::Asking(Asker { socket: stream, .. })) = &socket;
-        self.listen(tag, stream.as_fd())?;
-        sockets.insert(tag, socket);
-        Ok(())
-    }
-
-    pub(crate) fn forget(&self, tag: usize) {
-        let socket = lock(&self.sockets).remove(&tag);
-        if let Some(Socket::Stream(socket, _)) = socket {
-            self.ignore(&socket);
+        match self.listen(tag, socket.as_fd()) {
+            Ok(()) => drop(sockets.insert(tag, (role, socket))),
+            Err(error) => {
+                drop(sockets);
+                role.fail(error);
+            }
         }
     }
 
+    /// Closing a socket would not take it out of epoll: a forked child may hold it too.
+    fn take(&self, tag: usize) -> Option<(Role, TcpStream)> {
+        let taken = lock(&self.sockets).remove(&tag);
+        taken.inspect(|(_, socket)| _ = epoll::delete(&self.epoll, socket))
+    }
+
+    pub(crate) fn forget(&self, tag: usize) {
+        self.take(tag);
+    }
+
     fn streams(&self) -> Vec<Arc<End>> {
-        let end = |socket: &Socket| match socket {
-            Socket::Stream(_, end) => Some(end.clone()),
-            Socket::Asking(_) => None,
+        let end = |(role, _): &(Role, _)| {
+            if let Role::Open(end) = role { Some(end.clone()) } else { None }
         };
         lock(&self.sockets).values().filter_map(end).collect()
+    }
+}
+
+impl Role {
+    /// A peer that was asking learns of it from the socket's closing.
+    fn fail(self, error: Error) {
+        match self {
+            Self::Asked(..) => {}
+            Self::Dialling(_, _, deliver) => deliver(Err(error)),
+            Self::Open(end) => end.fail(&error),
+        }
     }
 }
 
@@ -114,37 +119,40 @@ impl Device {
         deliver: impl FnOnce(Stream) + Send + 'static,
     ) -> Result<()> {
         self.start()?;
-        socket.set_nodelay(true).map_err(setup::gone)?;
-        let (question, deliver) = (Question::zeroed(), Box::new(deliver));
-        let asker = Asker { path: None, socket, question, filled: 0, deliver };
-        self.dispatcher.watch(self.dispatcher.new_tag(), Socket::Asking(asker))
+        setup::prepare(&socket, &self.hardware, false)?;
+        let role = Role::Asked(Partial::new(), None, Box::new(|stream| drop(stream.map(deliver))));
+        self.dispatcher.watch(self.dispatcher.new_tag(), role, socket);
+        Ok(())
     }
 
-    /// Takes in requests without a system call or an interrupt. If it returns true, some accepted
-    /// stream has bytes and nobody has been woken, so the caller must receive from them all.
-    #[inline]
-    pub fn poll(&self) -> bool {
-        let mut arrived = false;
-        if let Some(mut inbox) = self.requests.try_open() {
-            inbox.sort(|_, mailbox, bytes| {
-                mailbox.keep(bytes, false);
-                arrived = true;
-            });
-        }
-        arrived
-    }
-
-    pub(crate) fn watch_stream(
+    /// Begins to open a stream to the process that [accepts](Self::accept) the other end of `socket`.
+    /// The outcome goes to `deliver`, perhaps on another thread. The stream fails when the socket does.
+    pub fn dial(
         &'static self,
-        tag: usize,
         socket: TcpStream,
-        end: Arc<End>,
-    ) -> Result<()> {
-        self.start()?;
-        self.dispatcher.watch(tag, Socket::Stream(socket, end))
+        deliver: impl FnOnce(Result<Stream>) + Send + 'static,
+    ) {
+        let ask = || {
+            self.start()?;
+            setup::prepare(&socket, &self.hardware, false)?;
+            let stream = Stream::new(self)?;
+            let question = Question::open(setup::OPEN_STREAM, &lock(&stream.end.queue).pair);
+            setup::write(&socket, &question).map(|()| stream)
+        };
+        match ask() {
+            Ok(stream) => {
+                let (tag, answer) = (stream.tag, Box::new(Partial::new()));
+                self.dispatcher.watch(
+                    tag,
+                    Role::Dialling(answer, stream, Box::new(deliver)),
+                    socket,
+                );
+            }
+            Err(error) => deliver(Err(error)),
+        }
     }
 
-    fn start(&'static self) -> Result<()> {
+    pub(crate) fn start(&'static self) -> Result<()> {
         static STARTED: OnceLock<&Device> = OnceLock::new();
         extern "C" fn at_exit() {
             let here = Some(&Ok(std::process::id()));
@@ -155,13 +163,11 @@ impl Device {
         }
         let start = || {
             // SAFETY: the context keeps its descriptor open for ever.
-            let own_events =
-                unsafe { BorrowedFd::borrow_raw((*self.hardware.context.raw()).async_fd) };
-            self.dispatcher.listen(DEVICE_EVENTS, own_events)?;
-            self.dispatcher.listen(COMPLETION_EVENTS, self.hardware.events.descriptor())?;
-            farside_shm::stats::expect_threads();
-            let thread = std::thread::Builder::new().name("farside-verbs".into());
-            thread.spawn(|| self.run()).map_err(|cause| Error::system("start a thread", cause))?;
+            let events = unsafe { BorrowedFd::borrow_raw((*self.hardware.context.raw()).async_fd) };
+            rustix::io::ioctl_fionbio(events, true)
+                .map_err(|cause| Error::system("watch the device", cause))?;
+            self.dispatcher.listen(DEVICE_EVENTS, events)?;
+            farside_shm::spawn_helper("farside-verbs", || self.run())?;
             STARTED.get_or_init(|| self);
             // SAFETY: the function may run at any time.
             unsafe { libc::atexit(at_exit) };
@@ -171,45 +177,17 @@ impl Device {
     }
 
     fn run(&'static self) {
-        // The program's signal handlers expect to run on its own threads.
-        // SAFETY: the set is filled before it is read.
-        unsafe {
-            let mut signals = std::mem::zeroed();
-            libc::sigfillset(&raw mut signals);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
-        }
-        let (epoll, inboxes) = (&self.dispatcher.epoll, [&self.requests, &self.replies]);
-        // For each inbox, whether a look is owed.
-        let mut due = [false; 2];
         let mut ready = [MaybeUninit::uninit(); 32];
         loop {
-            let napping = due.contains(&true);
-            if napping {
-                // epoll's own time limit counts whole milliseconds.
-                let _ = poll(&mut [PollFd::new(epoll, PollFlags::IN)], Some(&NAP));
-            }
-            let limit = napping.then_some(&Timespec { tv_sec: 0, tv_nsec: 0 });
-            let Ok((events, _)) = epoll::wait(epoll, &mut ready, limit) else { continue };
+            let Ok((events, _)) = epoll::wait(&self.dispatcher.epoll, &mut ready, None) else {
+                continue;
+            };
             for event in events {
                 match event.data.u64() as usize {
-                    COMPLETION_EVENTS => match self.hardware.events.take() {
-                        Some(inbox @ (Inbox::REQUESTS | Inbox::REPLIES)) => due[inbox] = true,
-                        Some(tag) => self.wake(tag),
-                        None => {}
-                    },
                     DEVICE_EVENTS => self.take_device_event(),
                     tag => self.attend(tag),
                 }
             }
-            for (due, inbox) in due.iter_mut().zip(inboxes) {
-                *due = *due && inbox.open().dispatch();
-            }
-        }
-    }
-
-    fn wake(&self, tag: usize) {
-        if let Some(Socket::Stream(_, end)) = lock(&self.dispatcher.sockets).get(&tag) {
-            end.with_mailbox(Mailbox::wake);
         }
     }
 
@@ -230,68 +208,61 @@ impl Device {
             ibv_ack_async_event(event.as_mut_ptr());
             (among([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]), pair)
         };
-        for inbox in [&self.requests, &self.replies] {
-            let mut inbox = inbox.open();
-            if everything {
-                inbox.fail(&inbox::device_failure());
-            } else if let Some(mailbox) = pair.and_then(|number| inbox.mailbox(number)) {
-                mailbox.fail(&Error::new(ErrorClass::Other, "its queue pair here has failed"));
-            }
+        let failed = |what| Error::new(ErrorClass::Other, format_args!("{what} here has failed"));
+        if everything {
+            self.inbox.open().fail(&failed("the RDMA device"));
+        } else if let Some(number) = pair {
+            self.inbox.open().with(number, |mailbox| mailbox.fail(&failed("its queue pair")));
         }
     }
 
     fn attend(&'static self, tag: usize) {
         // It is out of the table meanwhile, because registering a window may take long.
-        let socket = lock(&self.dispatcher.sockets).remove(&tag);
-        match socket {
-            Some(Socket::Stream(socket, end)) => {
-                self.dispatcher.ignore(&socket);
-                let cause = (&socket).read(&mut [0]).err();
-                end.fail(&setup::gone(cause.unwrap_or(io::ErrorKind::UnexpectedEof.into())));
+        let Some((mut role, socket)) = self.dispatcher.take(tag) else { return };
+        let mut opened = None;
+        let heard = match &mut role {
+            Role::Asked(question, path, _) => question.read(&socket).and_then(|question| {
+                let Some(question) = question else { return Ok(false) };
+                let outcome = self.answer(&question, path, &mut opened);
+                setup::write(&socket, &Answer::new(&outcome)).and(outcome).map(|_| opened.is_some())
+            }),
+            Role::Dialling(answer, stream, _) => answer.read(&socket).and_then(|answer| {
+                let connect =
+                    |answer: Answer| answer.connect(&self.hardware, &lock(&stream.end.queue).pair);
+                Ok(answer.map(connect).transpose()?.is_some())
+            }),
+            Role::Open(_) => Partial::<u8>::new().read(&socket).map(|_| false),
+        };
+        match (heard, role, opened) {
+            (Err(error), role, _) => role.fail(error),
+            (Ok(true), Role::Asked(_, _, deliver), Some(stream))
+            | (Ok(true), Role::Dialling(_, stream, deliver), _) => {
+                self.dispatcher.watch(stream.tag, Role::Open(stream.end.clone()), socket);
+                deliver(Ok(stream));
             }
-            Some(Socket::Asking(mut asker)) => match self.hear(&mut asker) {
-                Ok(None) => drop(lock(&self.dispatcher.sockets).insert(tag, Socket::Asking(asker))),
-                ending => {
-                    self.dispatcher.ignore(&asker.socket);
-                    // On an error the socket closes, which is how the peer learns of it.
-                    if let Ok(Some(stream)) = ending
-                        && stream.tie_to(asker.socket).is_ok()
-                    {
-                        (asker.deliver)(stream);
-                    }
-                }
-            },
-            None => {}
+            (Ok(_), role, _) => self.dispatcher.watch(tag, role, socket),
         }
     }
 
-    /// Reads on, and answers the question if that completes it. Gives the stream that it opened.
-    fn hear(&'static self, asker: &mut Asker) -> Result<Option<Stream>> {
-        match asker.socket.read(&mut bytemuck::bytes_of_mut(&mut asker.question)[asker.filled..]) {
-            Ok(0) => return Err(setup::gone(io::ErrorKind::UnexpectedEof.into())),
-            Ok(count) => asker.filled = (asker.filled + count) % size_of::<Question>(),
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-            Err(cause) => return Err(setup::gone(cause)),
-        }
-        if asker.filled != 0 {
-            return Ok(None);
-        }
-        let (Question { subject, details, window, address, .. }, hardware) =
-            (asker.question, &self.hardware);
+    /// Does what a peer asks, which may be to make the other end of its `path` or its `stream`.
+    fn answer(
+        &'static self,
+        question: &Question,
+        path: &mut Option<QueuePair>,
+        stream: &mut Option<Stream>,
+    ) -> Result<(Details, Key)> {
+        let Self { hardware, inbox, .. } = self;
         let connect = |pair: &QueuePair| {
-            pair.connect(hardware, &details).map(|()| (pair.details, Key::zeroed()))
+            pair.connect(hardware, &question.details).map(|()| (pair.details, Key::zeroed()))
         };
-        let mut stream = None;
-        let answer = asker.question.check_version().and_then(|()| match subject {
-            setup::OPEN_STREAM => {
-                connect(&lock(&stream.insert(Stream::new(self, &self.requests)?).end.queue).pair)
-            }
+        question.check_version()?;
+        match question.subject {
+            setup::OPEN_STREAM => connect(&lock(&stream.insert(Stream::new(self)?).end.queue).pair),
             setup::OPEN_PATH => {
                 // This end posts nothing and is sent nothing, so any queues will do.
-                let (least, inbox) =
-                    (Capacity { requests: 1, spans: 1, inline: 0 }, &self.requests);
+                let least = Capacity { requests: 1, spans: 1, inline: 0 };
                 let rights = Rights::remote(self.has_atomics());
-                connect(asker.path.insert(QueuePair::new(
+                connect(path.insert(QueuePair::new(
                     hardware,
                     &inbox.completions,
                     inbox,
@@ -299,10 +270,10 @@ impl Device {
                     rights,
                 )?))
             }
-            setup::FIND_KEY => Ok((Details::zeroed(), exposure::key(self, window, address))),
+            setup::FIND_KEY => {
+                Ok((Details::zeroed(), exposure::key(self, question.window, question.address)))
+            }
             _ => Err(Error::new(ErrorClass::Other, "the question is not one that it knows")),
-        });
-        setup::answer(&asker.socket, answer.clone())?;
-        answer.map(|_| stream)
+        }
     }
 }

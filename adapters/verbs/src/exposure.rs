@@ -4,8 +4,9 @@
 //! address that is freed and used again cannot meet an old registration.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex, Once};
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -35,9 +36,9 @@ impl Key {
         self.registered != 0
     }
 
-    /// Whether `len` bytes at `address` lie inside.
-    pub fn covers(&self, address: u64, len: u64) -> bool {
-        address.checked_sub(self.base).is_some_and(|at| at <= self.len && len <= self.len - at)
+    /// The addresses that it covers.
+    pub fn range(&self) -> Range<u64> {
+        self.base..self.base.saturating_add(self.len)
     }
 }
 
@@ -60,6 +61,9 @@ struct Entry {
 pub struct Exposure(Arc<Entry>);
 
 impl Exposure {
+    /// Less than this is quicker to copy than to look up.
+    pub const LEAST_USED_IN_PLACE: u64 = 8 << 10;
+
     /// Lets peers reach `len` bytes at `base` as `window`, if there is one. Memory that is `pooled`
     /// is farside's own, and shared, so that a fork leaves it alone.
     ///
@@ -128,14 +132,11 @@ impl Entry {
         } else {
             Err(io::Error::from_raw_os_error(libc::ENOMEM))
         };
-        // Other refusals, of read-only memory or a mapped file, are nothing that a user can mend.
-        let warn = |cause: io::Error| {
-            static WARNED: Once = Once::new();
-            if window.is_some() && cause.raw_os_error() == Some(libc::ENOMEM) {
+        let warn = |cause| {
+            if window.is_some() {
                 let what =
                     format_args!("register a window of {len} bytes, so it is served by messages");
-                let line = format!("farside: {}\n", memlock::refusal(what, cause));
-                WARNED.call_once(|| drop(io::stderr().write_all(line.as_bytes())));
+                memlock::warn(&memlock::refusal(what, cause));
             }
         };
         region.map(Arc::new).map_err(warn).ok()

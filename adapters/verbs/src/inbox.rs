@@ -1,4 +1,4 @@
-//! A shared receive queue, and the sorting of what arrives there into each stream's mailbox.
+//! The shared receive queue, and the sorting of what arrives there into each stream's mailbox.
 //!
 //! Whoever polls empties the queue for everyone and posts each buffer again at once. So a stream
 //! that nobody reads holds no buffer, and the streams' credits bound their mailboxes.
@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard};
 
-use farside_core::ErrorClass;
+use farside_link::{Interest, Watcher};
 use rdma_mummy_sys::*;
 
-use crate::completions::{self, BATCH, Completions, Next};
+use crate::completions::{self, BATCH, Completions};
 use crate::device::Hardware;
 use crate::handle::{Handle, blank, outcome};
-use crate::mailbox::{Interest, Mailbox};
+use crate::mailbox::Mailbox;
 use crate::region::{Region, pointer};
 use crate::{Error, Result, lock, memlock, stats};
 
@@ -31,10 +31,10 @@ pub(crate) struct Inbox {
 struct State {
     /// By queue-pair number.
     mailboxes: BTreeMap<u32, Mailbox>,
-    /// Whether the dispatcher will look again: at an event that has been asked for, or after a nap.
-    watched: bool,
-    /// Whether a polling thread has taken a message since the dispatcher last looked.
-    attended: bool,
+    /// Those that may be ready. Each stays until a poll finds that it is not and cannot become so.
+    candidates: Vec<u32>,
+    /// Whether the progress thread may be asleep, having found that none was.
+    asleep: bool,
     failure: Option<Error>,
 }
 
@@ -45,13 +45,9 @@ pub(crate) struct Open<'a> {
 }
 
 impl Inbox {
-    /// The tags of the two inboxes' events.
-    pub(crate) const REQUESTS: usize = 0;
-    pub(crate) const REPLIES: usize = 1;
-
-    pub(crate) fn new(hardware: &Hardware, tag: usize) -> Result<Self> {
+    pub(crate) fn new(hardware: &Hardware) -> Result<Self> {
         let most = hardware.limits.max_srq_wr.min(hardware.limits.max_cqe) as u64;
-        let count = (memlock::share(16, 16 * MESSAGE, 256 * MESSAGE) / MESSAGE).min(most);
+        let count = (memlock::share(8, 16 * MESSAGE, 512 * MESSAGE) / MESSAGE).min(most);
         let buffers = Region::allocate(&hardware.domain, count * MESSAGE, "receive buffers")?;
         let mut plan: ibv_srq_init_attr = blank();
         (plan.attr.max_wr, plan.attr.max_sge) = (count as u32, 1);
@@ -61,7 +57,7 @@ impl Inbox {
         };
         let inbox = Self {
             queue: queue.map_err(|cause| memlock::refusal("make a shared receive queue", cause))?,
-            completions: Completions::new(hardware, count as u32, &hardware.events, tag)?,
+            completions: Completions::new(hardware, count as u32, &hardware.events)?,
             buffers,
             state: Mutex::default(),
         };
@@ -99,28 +95,52 @@ impl Inbox {
     }
 }
 
+impl State {
+    /// Changes a mailbox in a way that may make it ready.
+    #[inline]
+    fn change<T>(&mut self, number: u32, change: impl FnOnce(&mut Mailbox) -> T) -> Option<T> {
+        let mailbox = self.mailboxes.get_mut(&number)?;
+        let outcome = change(mailbox);
+        if mailbox.may_be_ready() {
+            if !std::mem::replace(&mut mailbox.is_candidate, true) {
+                self.candidates.push(number);
+            }
+            if std::mem::take(&mut self.asleep) {
+                farside_link::nudge();
+            }
+        }
+        Some(outcome)
+    }
+}
+
 impl Open<'_> {
     pub(crate) fn add(&mut self, number: u32, mut mailbox: Mailbox) {
-        if let Some(failure) = &self.state.failure {
-            mailbox.fail(failure);
-        }
+        self.state.failure.iter().for_each(|failure| mailbox.fail(failure));
         self.state.mailboxes.insert(number, mailbox);
     }
 
-    /// Forgets a pair that has been closed. Destroying it would discard its entries, and their
-    /// buffers with them, so they are taken first.
-    pub(crate) fn remove(&mut self, number: u32) {
-        self.state.mailboxes.remove(&number);
+    /// Gives up the mailbox of a pair that has been closed. Destroying the pair would discard its
+    /// entries, and their buffers with them, so they are taken first.
+    pub(crate) fn remove(&mut self, number: u32) -> Option<Mailbox> {
+        self.state.candidates.retain(|&candidate| candidate != number);
+        let mailbox = self.state.mailboxes.remove(&number);
         self.collect();
+        mailbox
     }
 
-    pub(crate) fn mailbox(&mut self, number: u32) -> Option<&mut Mailbox> {
-        self.state.mailboxes.get_mut(&number)
+    /// Lets `change` look at a mailbox or change it, if it exists.
+    #[inline]
+    pub(crate) fn with<T>(
+        &mut self,
+        number: u32,
+        change: impl FnOnce(&mut Mailbox) -> T,
+    ) -> Option<T> {
+        self.state.change(number, change)
     }
 
-    /// Empties the queue into the mailboxes, and wakes those who wait for them.
+    /// Empties the queue into the mailboxes.
     pub(crate) fn collect(&mut self) {
-        self.sort(|_, mailbox, bytes| mailbox.keep(bytes, true));
+        self.sort(|_, mailbox, bytes| mailbox.keep(bytes));
     }
 
     /// Empties the queue, and gives each message's bytes to `take` with its pair's number.
@@ -133,25 +153,22 @@ impl Open<'_> {
             if entries.is_empty() {
                 return Ok(());
             }
-            state.attended = true;
             stats::RECEIVES.add(entries.len() as u64);
             for entry in entries {
-                let Some(mailbox) = state.mailboxes.get_mut(&entry.qp_num) else { continue };
-                if let Err(error) = completions::check(entry) {
-                    mailbox.fail(&error);
-                    continue;
-                }
-                // SAFETY: every message has an immediate. The device has finished with the buffer,
-                // and has written no more than it holds.
-                let (immediate, bytes) = unsafe {
-                    let start = pointer(&inbox.buffer(entry.wr_id));
-                    let bytes = std::slice::from_raw_parts(start, entry.byte_len as usize);
-                    (entry.imm_data_invalidated_rkey_union.imm_data, bytes)
-                };
-                mailbox.grant(u32::from_be(immediate));
-                if !bytes.is_empty() {
+                state.change(entry.qp_num, |mailbox| {
+                    if let Err(error) = completions::check(entry) {
+                        return mailbox.fail(&error);
+                    }
+                    // SAFETY: every message has an immediate. The device has finished with the
+                    // buffer, and has written no more than it holds.
+                    let (immediate, bytes) = unsafe {
+                        let start = pointer(&inbox.buffer(entry.wr_id));
+                        let bytes = std::slice::from_raw_parts(start, entry.byte_len as usize);
+                        (entry.imm_data_invalidated_rkey_union.imm_data, bytes)
+                    };
+                    mailbox.granted = u32::from_be(immediate);
                     take(entry.qp_num, mailbox, bytes);
-                }
+                });
             }
             inbox.post(entries.iter().map(|entry| entry.wr_id))?;
             if entries.len() < BATCH {
@@ -164,44 +181,44 @@ impl Open<'_> {
     }
 
     /// Fails every stream, now and in future.
+    #[cold]
     pub(crate) fn fail(&mut self, error: &Error) {
-        self.state.mailboxes.values_mut().for_each(|mailbox| mailbox.fail(error));
+        for number in Vec::from_iter(self.state.mailboxes.keys().copied()) {
+            self.with(number, |mailbox| mailbox.fail(error));
+        }
         self.state.failure.get_or_insert_with(|| error.clone());
     }
 
-    /// Has the dispatcher wake the stream `number` when it may do what `interest` says.
-    pub(crate) fn arm(&mut self, number: u32, interest: Interest) {
-        if !self.state.watched {
-            self.ask_for_event();
-        }
-        if let Some(mailbox) = self.mailbox(number) {
-            mailbox.arm(interest);
-        }
-    }
-
-    fn ask_for_event(&mut self) {
-        self.state.watched = true;
-        match self.inbox.completions.arm(Next::Entry) {
-            Ok(()) => self.collect(),
-            Err(error) => self.fail(&error),
-        }
-    }
-
-    /// The dispatcher's look, after an event or a nap. It returns true if it should nap and look
-    /// again: while a polling thread takes the messages, an interrupt for each would only slow it.
-    pub(crate) fn dispatch(&mut self) -> bool {
-        let attended = self.state.attended;
+    /// Fills `ready` with streams that can do what they want to, in turn, and says with how many.
+    /// With `arm`, the send queues that they wait for will raise an event.
+    #[inline]
+    pub(crate) fn ready(&mut self, arm: bool, ready: &mut [Option<(Watcher, Interest)>]) -> usize {
         self.collect();
-        self.state.watched = self.state.mailboxes.values().any(Mailbox::is_armed);
-        if self.state.watched && !attended {
-            self.ask_for_event();
+        let State { mailboxes, candidates, .. } = &mut *self.state;
+        let mut count = 0;
+        candidates.retain(|number| {
+            let mailbox = mailboxes.get_mut(number).expect("a candidate has a mailbox");
+            if let Some(place) = ready.get_mut(count) {
+                *place = mailbox.readiness(arm);
+                count += usize::from(place.is_some());
+            }
+            mailbox.is_candidate = mailbox.may_be_ready();
+            mailbox.is_candidate
+        });
+        if count == ready.len() {
+            let behind = count.min(candidates.len());
+            candidates.rotate_left(behind);
         }
-        self.state.attended = false;
-        self.state.watched && attended
+        count
     }
-}
 
-/// The error for a device that has reported its own end.
-pub(crate) fn device_failure() -> Error {
-    Error::new(ErrorClass::Other, "this process's RDMA device has failed")
+    /// Has whatever makes a stream ready wake the progress thread, unless one is ready now.
+    pub(crate) fn arm(&mut self) -> bool {
+        if let Err(error) = self.inbox.completions.arm() {
+            self.fail(&error);
+        }
+        self.state.asleep = false;
+        self.state.asleep = self.ready(true, &mut [None]) == 0;
+        self.state.asleep
+    }
 }

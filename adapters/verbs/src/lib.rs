@@ -3,12 +3,13 @@
 //!
 //! A process opens one [`Device`], and makes two kinds of reliable connection on it:
 //!
-//! - A [`Stream`] is sends and receives as an ordered stream of bytes. It carries the core's wire
-//!   format, and so locks, signals, accumulates and finely scattered operations.
+//! - A [`Stream`] is sends and receives as an ordered stream of bytes. As a channel of
+//!   `farside-link` it carries locks, signals, accumulates and finely scattered operations.
 //! - A [`Path`] reads, writes and updates a peer's [`Exposure`]s, and runs no code there. It has a
-//!   queue pair of its own, so a key that has gone stale cannot break a stream.
+//!   queue pair of its own, so a key that has gone stale cannot break a stream. A window's
+//!   [`Shortcut`] to each target decides which operations take it.
 //!
-//! Each begins as a TCP socket that the caller has authenticated. The socket carries queue-pair
+//! Each begins as a TCP socket that `farside-tcp` has authenticated. The socket carries queue-pair
 //! details and keys while the peer computes, and its end shows at once that the peer has died.
 
 #![cfg(feature = "ibverbs")]
@@ -26,8 +27,10 @@ mod path;
 mod port;
 mod queue_pair;
 mod region;
+mod route;
 mod send_queue;
 mod setup;
+mod shortcut;
 mod staging;
 pub mod stats;
 mod stream;
@@ -35,9 +38,11 @@ mod stream;
 pub use choice::Choice;
 pub use device::Device;
 pub use exposure::{Exposure, Key};
-pub use mailbox::Interest;
+pub use memlock::warn;
 pub use path::{Path, Ticket};
 pub use port::{Fabric, Port};
+pub use route::{dialled, link};
+pub use shortcut::{Plan, Shortcut};
 pub use stream::Stream;
 
 use farside_shm::{Error, Result, lock};

@@ -1,25 +1,24 @@
-//! What has arrived for one stream, and the bell that wakes a thread which waits for it.
+//! What has arrived for one stream, and whether the stream can do what it wants to.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use farside_core::ErrorClass;
+use farside_link::{Interest, Watcher};
 
-use crate::{Error, Result};
+use crate::send_queue::SendQueue;
+use crate::{Error, Result, lock};
 
 /// The most bytes that may be on their way to a mailbox or in it.
 pub(crate) const CREDIT: u32 = 512 << 10;
 /// The capacity that an empty mailbox may keep.
 const KEPT: usize = 32 << 10;
 
-/// What a thread that is about to sleep waits for. A failure always wakes it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Interest {
-    /// Bytes to receive.
-    pub bytes: bool,
-    /// Room to send.
-    pub room: bool,
+/// What stopped the last send, with the figure that must change.
+#[derive(Clone, Copy)]
+pub(crate) enum Obstacle {
+    Credit { granted: u32 },
+    Queue { completed: u64 },
 }
 
 pub(crate) struct Mailbox {
@@ -27,21 +26,23 @@ pub(crate) struct Mailbox {
     /// How many of this end's bytes the peer has received, modulo 2^32.
     pub(crate) granted: u32,
     failure: Option<Error>,
-    interest: Option<Interest>,
-    /// An eventfd, which is readable exactly while `rung`.
-    bell: Arc<OwnedFd>,
-    rung: bool,
+    pub(crate) wanted: Option<(Watcher, Interest)>,
+    pub(crate) obstacle: Option<Obstacle>,
+    queue: Arc<Mutex<SendQueue>>,
+    /// Whether the inbox has it on its list.
+    pub(crate) is_candidate: bool,
 }
 
 impl Mailbox {
-    pub(crate) fn new(bell: Arc<OwnedFd>) -> Self {
+    pub(crate) fn new(queue: Arc<Mutex<SendQueue>>) -> Self {
         Self {
             bytes: VecDeque::new(),
             granted: 0,
             failure: None,
-            interest: None,
-            bell,
-            rung: false,
+            wanted: None,
+            obstacle: None,
+            queue,
+            is_candidate: false,
         }
     }
 
@@ -49,52 +50,59 @@ impl Mailbox {
         self.bytes.is_empty()
     }
 
-    pub(crate) fn is_armed(&self) -> bool {
-        self.interest.is_some()
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
-    }
-
-    pub(crate) fn arm(&mut self, interest: Interest) {
-        if std::mem::take(&mut self.rung) {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        }
-        self.interest = Some(interest);
-    }
-
-    pub(crate) fn wake(&mut self) {
-        self.interest = None;
-        if !std::mem::replace(&mut self.rung, true) {
-            // The count is at most 1, so there is room.
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
-        }
     }
 
     /// Notes the first failure. Bytes that came before it can still be taken.
     pub(crate) fn fail(&mut self, error: &Error) {
         self.failure.get_or_insert_with(|| error.clone());
-        self.wake();
     }
 
-    pub(crate) fn grant(&mut self, granted: u32) {
-        let more = std::mem::replace(&mut self.granted, granted) != granted;
-        if more && self.interest.is_some_and(|interest| interest.room) {
-            self.wake();
+    fn lacks_credit(&self) -> bool {
+        matches!(self.obstacle, Some(Obstacle::Credit { granted }) if granted == self.granted)
+    }
+
+    /// What of `interest` can be done, if the send queue has room.
+    fn possible(&self, mut interest: Interest) -> Interest {
+        if self.failure.is_none() && self.is_empty() {
+            interest -= Interest::IN;
         }
+        if self.failure.is_none() && self.lacks_credit() {
+            interest -= Interest::OUT;
+        }
+        interest
     }
 
-    /// Keeps `bytes` for later. Without `wake`, the caller sees to it that they are taken.
-    pub(crate) fn keep(&mut self, bytes: &[u8], wake: bool) {
+    /// If not, only a message or a call on the stream can make it ready.
+    #[inline]
+    pub(crate) fn may_be_ready(&self) -> bool {
+        self.wanted.is_some_and(|(_, interest)| !self.possible(interest).is_empty())
+    }
+
+    /// What the stream wants to do and can. With `arm`, a send queue that it waits for will raise an
+    /// event.
+    #[inline]
+    pub(crate) fn readiness(&mut self, arm: bool) -> Option<(Watcher, Interest)> {
+        let (watcher, interest) = self.wanted?;
+        let mut ready = self.possible(interest);
+        if let (Some(Obstacle::Queue { completed }), None) = (self.obstacle, &self.failure) {
+            let mut queue = lock(&self.queue);
+            // After a failure it is ready, so that the next send reports that.
+            let armed = if arm { queue.completions.arm() } else { Ok(()) };
+            if armed.and_then(|()| queue.reap()).is_ok() && queue.completed() == completed {
+                ready -= Interest::OUT;
+            }
+        }
+        (!ready.is_empty()).then_some((watcher, ready))
+    }
+
+    pub(crate) fn keep(&mut self, bytes: &[u8]) {
         if self.bytes.len() + bytes.len() > CREDIT as usize {
             self.fail(&Error::new(ErrorClass::Other, "it has sent more than it had credit for"));
         }
-        if self.failure.is_none() && !bytes.is_empty() {
+        if self.failure.is_none() {
             self.bytes.extend(bytes);
-            if wake && self.interest.is_some_and(|interest| interest.bytes) {
-                self.wake();
-            }
         }
     }
 

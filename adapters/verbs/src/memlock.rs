@@ -1,5 +1,7 @@
 //! The locked-memory limit, against which the kernel counts every registration and queue.
 
+use std::io::Write;
+use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
 
@@ -60,5 +62,15 @@ pub(crate) fn refusal(what: impl fmt::Display, cause: io::Error) -> Error {
             ),
         ),
         _ => Error::system(what, cause),
+    }
+}
+
+/// Tells the user, once, that a lack of memory has put the job on a slower way. Other refusals, such
+/// as of read-only memory or a mapped file, are nothing that a user can mend.
+pub fn warn(error: &Error) {
+    static WARNED: Once = Once::new();
+    if error.class() == ErrorClass::NoMem {
+        // One write, so that ranks do not interleave.
+        WARNED.call_once(|| drop(io::stderr().write_all(format!("farside: {error}\n").as_bytes())));
     }
 }

@@ -81,12 +81,12 @@ pub(crate) struct SendQueue {
 unsafe impl Send for SendQueue {}
 
 impl SendQueue {
-    /// A queue of up to `requests`, each of up to `spans`, whose events go to `events` with `tag`.
+    /// A queue of up to `requests`, each of up to `spans`, whose events go to `events`.
     pub(crate) fn new(
         hardware: &'static Hardware,
         inbox: &Inbox,
         (requests, spans): (i32, i32),
-        (events, tag): (&Events, usize),
+        events: &Events,
     ) -> Result<Self> {
         let limits = &hardware.limits;
         // Drivers whose reads have no limit of their own may leave it at 0.
@@ -97,7 +97,7 @@ impl SendQueue {
             inline: INLINE,
         };
         // After an error even unsignalled requests make entries.
-        let completions = Completions::new(hardware, wanted.requests, events, tag)?;
+        let completions = Completions::new(hardware, wanted.requests, events)?;
         Ok(Self {
             pair: QueuePair::new(hardware, &completions, inbox, wanted, Rights::NONE)?,
             completions,

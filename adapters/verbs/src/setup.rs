@@ -29,19 +29,83 @@ pub(crate) struct Question {
     padding: u32,
 }
 
-/// It is followed by `refusal_len` bytes of text.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Answer {
+    /// If this is not 0, only the refusal counts. Those three fields are the same in every version.
     refusal_len: u32,
     refusal_class: u32,
-    pub(crate) details: Details,
-    pub(crate) key: Key,
+    refusal: [u8; 512],
+    details: Details,
+    key: Key,
+}
+
+/// A record that may arrive in parts.
+pub(crate) struct Partial<T> {
+    record: T,
+    filled: usize,
+}
+
+impl<T: Pod> Partial<T> {
+    pub(crate) fn new() -> Self {
+        Self { record: T::zeroed(), filled: 0 }
+    }
+
+    /// Reads on, and gives the record if that completes it.
+    pub(crate) fn read(&mut self, mut socket: &TcpStream) -> Result<Option<T>> {
+        use io::ErrorKind::{Interrupted, UnexpectedEof, WouldBlock};
+        match socket.read(&mut bytemuck::bytes_of_mut(&mut self.record)[self.filled..]) {
+            Ok(0) => return Err(gone(UnexpectedEof.into())),
+            Ok(count) => self.filled = (self.filled + count) % size_of::<T>(),
+            Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => return Ok(None),
+            Err(cause) => return Err(gone(cause)),
+        }
+        Ok((self.filled == 0).then_some(self.record))
+    }
+}
+
+impl Answer {
+    pub(crate) fn new(outcome: &Result<(Details, Key)>) -> Self {
+        let mut answer = Self::zeroed();
+        match outcome {
+            Ok(found) => (answer.details, answer.key) = *found,
+            Err(error) => {
+                let written = (&mut answer.refusal[..]).write(error.to_string().as_bytes());
+                (answer.refusal_len, answer.refusal_class) =
+                    (written.unwrap_or(1) as u32, error.class() as u32);
+            }
+        }
+        answer
+    }
+
+    fn check(&self) -> Result<&Self> {
+        if self.refusal_len == 0 {
+            return Ok(self);
+        }
+        let text = String::from_utf8_lossy(
+            self.refusal.get(..self.refusal_len as usize).unwrap_or_default(),
+        );
+        let class = ErrorClass::ALL.get(self.refusal_class as usize).unwrap_or(&ErrorClass::Other);
+        Err(Error::new(*class, format_args!("it refuses: {text}")))
+    }
+
+    /// Connects `pair` to the one that the peer has made for it.
+    ///
+    /// The peer is ready to receive before it answers, and sends only when it has been sent
+    /// something. So no packet meets a pair that is not ready.
+    pub(crate) fn connect(&self, hardware: &Hardware, pair: &QueuePair) -> Result<()> {
+        pair.connect(hardware, &self.check()?.details)
+    }
 }
 
 impl Question {
     fn about(subject: u32) -> Self {
         Self { version: VERSION, subject, ..Self::zeroed() }
+    }
+
+    /// Asks the peer to make the other end of `pair`.
+    pub(crate) fn open(subject: u32, pair: &QueuePair) -> Self {
+        Self { details: pair.details, ..Self::about(subject) }
     }
 
     pub(crate) fn check_version(&self) -> Result<()> {
@@ -54,63 +118,52 @@ impl Question {
     }
 }
 
-/// The error for a peer whose socket has closed or failed.
+/// The error for a socket that has closed or failed. Its class is `ProcFailed` only if the peer's
+/// process has ended.
 pub(crate) fn gone(cause: io::Error) -> Error {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, UnexpectedEof};
     match cause.kind() {
-        UnexpectedEof | ConnectionReset | BrokenPipe => {
+        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => {
             Error::new(ErrorClass::ProcFailed, "it has closed the connection")
         }
-        _ => Error::new(ErrorClass::ProcFailed, cause),
+        TimedOut => {
+            Error::new(ErrorClass::Unreachable, "its host does not answer (see FARSIDE_TIMEOUT)")
+        }
+        _ => Error::new(ErrorClass::Unreachable, cause),
     }
 }
 
-fn write(mut socket: &TcpStream, bytes: &[u8]) -> Result<()> {
+/// Has the socket fail if the peer's host leaves its keep-alive probes unanswered. A stopped peer's
+/// kernel still answers them, and so little is said that its window never shuts.
+pub(crate) fn prepare(socket: &TcpStream, hardware: &Hardware, blocking: bool) -> Result<()> {
+    let silence = u32::try_from(hardware.patience.as_millis() * 7 / 10)
+        .unwrap_or(u32::MAX)
+        .min(i32::MAX as u32);
+    rustix::net::sockopt::set_tcp_user_timeout(socket, silence)
+        .map_err(io::Error::from)
+        .and_then(|()| socket.set_nodelay(true))
+        .and_then(|()| socket.set_nonblocking(!blocking))
+        .map_err(gone)
+}
+
+/// Only one record is ever on its way, so the socket has room.
+pub(crate) fn write(mut socket: &TcpStream, record: &impl Pod) -> Result<()> {
     // std sends with MSG_NOSIGNAL, so a closed socket raises no signal in a C program.
-    socket.write_all(bytes).map_err(gone)
+    socket.write_all(bytemuck::bytes_of(record)).map_err(gone)
 }
 
 /// Waits for as long as the peer lives, on a socket that blocks.
 fn ask(mut socket: &TcpStream, question: Question) -> Result<Answer> {
-    write(socket, bytemuck::bytes_of(&question))?;
+    write(socket, &question)?;
     let mut answer = Answer::zeroed();
-    socket.read_exact(bytemuck::bytes_of_mut(&mut answer)).map_err(gone)?;
-    if answer.refusal_len == 0 {
-        return Ok(answer);
-    }
-    let mut text = Vec::new();
-    socket.take(answer.refusal_len.into()).read_to_end(&mut text).map_err(gone)?;
-    let class = ErrorClass::ALL.get(answer.refusal_class as usize).unwrap_or(&ErrorClass::Other);
-    Err(Error::new(*class, format_args!("it refuses: {}", String::from_utf8_lossy(&text))))
+    socket.read_exact(bytemuck::bytes_of_mut(&mut answer)).map(|()| answer).map_err(gone)
 }
 
-/// Has the peer make the other end of `pair` for `subject`, and connects the two.
-///
-/// The peer is ready to receive before it answers, and sends only when it has been sent something.
-/// So no packet meets a pair that is not ready.
-pub(crate) fn open(
-    socket: &TcpStream,
-    hardware: &Hardware,
-    subject: u32,
-    pair: &QueuePair,
-) -> Result<()> {
-    socket.set_nonblocking(false).and_then(|()| socket.set_nodelay(true)).map_err(gone)?;
-    let answer = ask(socket, Question { details: pair.details, ..Question::about(subject) })?;
-    pair.connect(hardware, &answer.details)
+pub(crate) fn open_path(socket: &TcpStream, hardware: &Hardware, pair: &QueuePair) -> Result<()> {
+    prepare(socket, hardware, true)?;
+    ask(socket, Question::open(OPEN_PATH, pair))?.connect(hardware, pair)
 }
 
 pub(crate) fn find_key(socket: &TcpStream, window: u32, address: u64) -> Result<Key> {
-    Ok(ask(socket, Question { window, address, ..Question::about(FIND_KEY) })?.key)
-}
-
-/// Answers the one question that is open. It is short, so the socket has room.
-pub(crate) fn answer(socket: &TcpStream, outcome: Result<(Details, Key)>) -> Result<()> {
-    let mut answer = Answer::zeroed();
-    let mut text = String::new();
-    match outcome {
-        Ok(found) => (answer.details, answer.key) = found,
-        Err(error) => (text, answer.refusal_class) = (error.to_string(), error.class() as u32),
-    }
-    answer.refusal_len = text.len() as u32;
-    write(socket, &[bytemuck::bytes_of(&answer), text.as_bytes()].concat())
+    Ok(ask(socket, Question { window, address, ..Question::about(FIND_KEY) })?.check()?.key)
 }

@@ -2,8 +2,10 @@
 
 use farside_shm::stats::Counter;
 
-/// Operations issued as RDMA reads, writes or atomics.
+/// Operations issued over verbs.
 pub static OPERATIONS: Counter = Counter::new();
+/// Those of them that were RDMA reads, writes or atomics, and not messages.
+pub static RDMA_OPERATIONS: Counter = Counter::new();
 /// Work requests posted to send queues.
 pub static WORK_REQUESTS: Counter = Counter::new();
 /// Chains of them posted.

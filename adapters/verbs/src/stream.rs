@@ -3,20 +3,20 @@
 //! Each message's immediate is the count of bytes that its sender has received, which gives the
 //! other end credit. A message with no bytes carries that alone.
 
-use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
+use farside_core::ErrorClass;
+use farside_link::{Channel, Interest, Span, Watcher};
 
-use crate::completions::Next;
 use crate::handle::blank;
 use crate::inbox::{Inbox, MESSAGE};
-use crate::mailbox::{CREDIT, Interest, Mailbox};
+use crate::mailbox::{CREDIT, Mailbox, Obstacle};
 use crate::region::pointer;
 use crate::send_queue::{SendQueue, Work};
-use crate::{Device, Error, Result, lock, setup};
+use crate::{Device, Error, Result, lock};
 
 /// Credit goes back by itself once this much has gathered,
 const CREDIT_STEP: u32 = CREDIT / 4;
@@ -28,63 +28,81 @@ const REQUESTS: i32 = 64;
 pub struct Stream {
     device: &'static Device,
     pub(crate) end: Arc<End>,
-    tag: usize,
-    bell: Arc<OwnedFd>,
+    /// Its socket's, in the dispatcher.
+    pub(crate) tag: usize,
     /// Counts of bytes, modulo 2^32: sent, and of those known to be received;
     sent: u32,
     granted: u32,
     /// received, and of those made known to the peer.
     received: u32,
     announced: u32,
-    /// If the last send found no room in the queue, how far the queue had completed.
-    stalled: Option<u64>,
-    /// Whether a failed request is known to raise an event.
-    watches_failures: bool,
+    /// Whether the mailbox has been told of an obstacle to sending.
+    blocked: bool,
 }
 
-/// What the dispatcher shares with a stream.
+/// What the dispatcher shares with a stream. A thread may take the queue's lock while it has the
+/// inbox, but never the other way round.
 pub(crate) struct End {
-    pub(crate) inbox: &'static Inbox,
-    pub(crate) number: u32,
-    pub(crate) queue: Mutex<SendQueue>,
+    inbox: &'static Inbox,
+    number: u32,
+    pub(crate) queue: Arc<Mutex<SendQueue>>,
 }
 
-/// Walks through spans of memory.
-struct Cursor<I> {
-    spans: I,
-    at: *mut u8,
-    left: usize,
+/// Walks through spans.
+struct Cursor<'a> {
+    spans: &'a [Span],
+    /// How much of the first is behind, and how much of all.
+    within: usize,
     done: usize,
 }
 
-impl<I: Iterator<Item = (*mut u8, usize)>> Cursor<I> {
-    fn new(spans: I) -> Self {
-        Self { spans, at: std::ptr::null_mut(), left: 0, done: 0 }
+impl<'a> Cursor<'a> {
+    fn new(spans: &'a [Span]) -> Self {
+        Self { spans, within: 0, done: 0 }
     }
 
     /// Calls `visit` with the address, distance and length of each part of the next `most` bytes,
     /// and says how many there were.
     #[inline]
     fn advance(&mut self, most: usize, mut visit: impl FnMut(*mut u8, usize, usize)) -> usize {
-        let start = self.done;
-        while self.done - start < most {
-            if self.left == 0 {
-                let Some(span) = self.spans.next() else { break };
-                (self.at, self.left) = span;
-                continue;
+        let mut passed = 0;
+        while let (Some(span), true) = (self.spans.first(), passed < most) {
+            let len = (span.len - self.within).min(most - passed);
+            visit(span.start.wrapping_add(self.within), passed, len);
+            (self.within, passed) = (self.within + len, passed + len);
+            if self.within == span.len {
+                (self.spans, self.within) = (&self.spans[1..], 0);
             }
-            let len = self.left.min(most - (self.done - start));
-            visit(self.at, self.done - start, len);
-            (self.at, self.left, self.done) =
-                (self.at.wrapping_add(len), self.left - len, self.done + len);
         }
-        self.done - start
+        self.done += passed;
+        passed
     }
 }
 
+/// A failure as a channel reports it, where the kind tells a dead peer from one out of reach.
+pub(crate) fn channel_error(error: Error) -> io::Error {
+    let died = error.class() == ErrorClass::ProcFailed;
+    io::Error::new(if died { io::ErrorKind::ConnectionReset } else { io::ErrorKind::Other }, error)
+}
+
+fn moved(len: usize) -> io::Result<usize> {
+    if len == 0 { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(len) }
+}
+
 impl End {
-    pub(crate) fn with_mailbox<T>(&self, with: impl FnOnce(&mut Mailbox) -> T) -> T {
-        with(self.inbox.open().mailbox(self.number).expect("a stream keeps its mailbox"))
+    #[inline]
+    fn with_mailbox<T>(&self, with: impl FnOnce(&mut Mailbox) -> T) -> T {
+        self.inbox.open().with(self.number, with).expect("a stream keeps its mailbox")
+    }
+
+    /// Runs `work` on the send queue. Its failure is the stream's, unless that had one before.
+    #[inline]
+    fn with_queue<T>(&self, work: impl FnOnce(&mut SendQueue) -> Result<T>) -> Result<T> {
+        let outcome = work(&mut lock(&self.queue));
+        outcome.map_err(|error| {
+            self.fail(&error);
+            self.with_mailbox(|mailbox| mailbox.check()).err().unwrap_or(error)
+        })
     }
 
     /// Fails the stream, after what has arrived so far.
@@ -96,12 +114,12 @@ impl End {
     /// Waits until the peer's device has everything that was sent, or until `deadline`. A socket
     /// delivers its last bytes after it is closed, but a queue pair does not.
     pub(crate) fn linger(&self, deadline: Instant) {
-        while self.with_mailbox(|mailbox| mailbox.check().is_ok()) && Instant::now() < deadline {
-            let mut queue = lock(&self.queue);
-            if queue.reap().is_err() || queue.completed() == queue.issued() {
-                return;
-            }
-            drop(queue);
+        let busy =
+            |queue: &mut SendQueue| queue.reap().map(|()| queue.completed() < queue.issued());
+        while self.with_mailbox(|mailbox| mailbox.check()).and_then(|()| self.with_queue(busy))
+            == Ok(true)
+            && Instant::now() < deadline
+        {
             std::thread::sleep(Duration::from_micros(50));
         }
     }
@@ -115,47 +133,21 @@ impl Drop for End {
 }
 
 impl Stream {
-    /// A stream that is not yet connected, and that receives through `inbox`.
-    pub(crate) fn new(device: &'static Device, inbox: &'static Inbox) -> Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let bell = Arc::new(bell.map_err(|cause| Error::system("make an eventfd", cause))?);
-        let (hardware, tag) = (&device.hardware, device.dispatcher.new_tag());
-        let queue = SendQueue::new(hardware, inbox, (REQUESTS, 1), (&hardware.events, tag))?;
-        let number = queue.pair.number();
-        inbox.open().add(number, Mailbox::new(bell.clone()));
+    /// A stream that is not yet connected.
+    pub(crate) fn new(device: &'static Device) -> Result<Self> {
+        let Device { hardware, inbox, dispatcher } = device;
+        let queue = SendQueue::new(hardware, inbox, (REQUESTS, 1), &hardware.events)?;
+        let (number, queue) = (queue.pair.number(), Arc::new(Mutex::new(queue)));
+        inbox.open().add(number, Mailbox::new(Arc::clone(&queue)));
         Ok(Self {
             device,
-            end: Arc::new(End { inbox, number, queue: Mutex::new(queue) }),
-            tag,
-            bell,
+            end: Arc::new(End { inbox, number, queue }),
+            tag: dispatcher.new_tag(),
             sent: 0,
             granted: 0,
             received: 0,
             announced: 0,
-            stalled: None,
-            watches_failures: false,
-        })
-    }
-
-    /// Connects to the process that [accepts](Device::accept) the other end of `socket`. The
-    /// stream fails when the socket does.
-    pub fn dial(device: &'static Device, socket: TcpStream) -> Result<Self> {
-        let stream = Self::new(device, &device.replies)?;
-        setup::open(&socket, &device.hardware, setup::OPEN_STREAM, &lock(&stream.end.queue).pair)?;
-        stream.tie_to(socket).map(|()| stream)
-    }
-
-    pub(crate) fn tie_to(&self, socket: TcpStream) -> Result<()> {
-        self.device.watch_stream(self.tag, socket, self.end.clone())
-    }
-
-    /// Runs `work` on the send queue. Its failure is the stream's.
-    #[inline]
-    fn with_queue<T>(end: &End, work: impl FnOnce(&mut SendQueue) -> Result<T>) -> Result<T> {
-        let outcome = work(&mut lock(&end.queue));
-        outcome.map_err(|error| {
-            end.fail(&error);
-            end.with_mailbox(|mailbox| mailbox.check()).err().unwrap_or(error)
+            blocked: false,
         })
     }
 
@@ -163,30 +155,39 @@ impl Stream {
         CREDIT.saturating_sub(self.sent.wrapping_sub(self.granted)) as usize
     }
 
-    /// Sends as much of `spans` as there is room for, with one doorbell, and says how much that was.
-    ///
-    /// # Safety
-    ///
-    /// Each span is an address and a length that may be read during the call.
-    pub unsafe fn send(
-        &mut self,
-        spans: impl Iterator<Item = (*mut u8, usize)> + Clone,
-    ) -> Result<usize> {
-        let wanted: usize = spans.clone().map(|(_, len)| len).sum();
+    #[cold]
+    fn announce(&mut self) -> Result<()> {
+        self.announced = self.received;
+        self.end.with_queue(|queue| {
+            // The peer has received the earlier credits, or it could not have sent this much. So
+            // only acknowledgements can be missing, which need nothing of its processor.
+            while queue.reap().map(|()| queue.room() == 0)? {
+                std::thread::yield_now();
+            }
+            // SAFETY: the span is empty.
+            unsafe { queue.push(Work::Send { immediate: self.received }, blank()) };
+            queue.ring()
+        })
+    }
+}
+
+impl Channel for Stream {
+    /// However many messages that takes, it is one doorbell.
+    unsafe fn send(&mut self, data: &[Span]) -> io::Result<usize> {
+        let wanted: usize = data.iter().map(|span| span.len).sum();
         if wanted > self.credit() {
-            self.end.inbox.open().collect();
-            self.granted =
-                self.end.with_mailbox(|mailbox| mailbox.check().map(|()| mailbox.granted))?;
+            let granted = |mailbox: &mut Mailbox| mailbox.check().map(|()| mailbox.granted);
+            self.granted = self.end.with_mailbox(granted).map_err(channel_error)?;
         }
-        let (allowed, mut cursor) = (wanted.min(self.credit()), Cursor::new(spans));
-        self.stalled = None;
-        Self::with_queue(&self.end, |queue| {
+        let (allowed, mut cursor) = (wanted.min(self.credit()), Cursor::new(data));
+        let mut obstacle = (allowed < wanted).then_some(Obstacle::Credit { granted: self.granted });
+        let sent = self.end.with_queue(|queue| {
             queue.reap()?;
             while cursor.done < allowed {
                 let len = (allowed - cursor.done).min(MESSAGE as usize);
                 let room = (queue.room() > RESERVED).then(|| queue.stage(len as u64, 1));
                 let Some(span) = room.flatten() else {
-                    self.stalled = Some(queue.completed());
+                    obstacle = Some(Obstacle::Queue { completed: queue.completed() });
                     break;
                 };
                 // SAFETY: the caller vouches for the source, and the span is the request's own.
@@ -198,22 +199,17 @@ impl Stream {
                 self.announced = self.received;
             }
             queue.ring()
-        })?;
+        });
+        sent.map_err(channel_error)?;
+        if std::mem::replace(&mut self.blocked, obstacle.is_some()) || self.blocked {
+            self.end.with_mailbox(|mailbox| mailbox.obstacle = obstacle);
+        }
         self.sent = self.sent.wrapping_add(cursor.done as u32);
-        Ok(cursor.done)
+        moved(cursor.done)
     }
 
-    /// Fills `spans` with as much as has arrived, and says how much that was. Once the stream has
-    /// failed and nothing is left, this is an error.
-    ///
-    /// # Safety
-    ///
-    /// Each span is an address and a length that may be written during the call.
-    pub unsafe fn receive(
-        &mut self,
-        spans: impl Iterator<Item = (*mut u8, usize)>,
-    ) -> Result<usize> {
-        let (number, mut cursor) = (self.end.number, Cursor::new(spans));
+    unsafe fn receive(&mut self, room: &[Span]) -> io::Result<usize> {
+        let (number, mut cursor) = (self.end.number, Cursor::new(room));
         let mut fill = |bytes: &[u8]| {
             // SAFETY: the caller vouches for the destination.
             cursor.advance(bytes.len(), |to, at, len| unsafe {
@@ -221,84 +217,45 @@ impl Stream {
             })
         };
         let mut inbox = self.end.inbox.open();
-        inbox.mailbox(number).expect("a stream keeps its mailbox").give(&mut fill);
+        inbox.with(number, |mailbox| mailbox.give(&mut fill));
         // What is next in line goes straight from the device's buffer to the caller's.
         inbox.sort(|to, mailbox, bytes| {
             let next = to == number && mailbox.is_empty();
-            mailbox.keep(&bytes[if next { fill(bytes) } else { 0 }..], to != number);
+            mailbox.keep(&bytes[if next { fill(bytes) } else { 0 }..]);
         });
-        let mailbox = inbox.mailbox(number).expect("a stream keeps its mailbox");
-        self.granted = mailbox.granted;
-        if cursor.done == 0 && mailbox.is_empty() {
-            mailbox.check()?;
-        }
+        let health = inbox.with(number, |mailbox| {
+            self.granted = mailbox.granted;
+            if cursor.done == 0 { mailbox.check() } else { Ok(()) }
+        });
         drop(inbox);
+        health.transpose().map_err(channel_error)?;
 
         self.received = self.received.wrapping_add(cursor.done as u32);
         if self.received.wrapping_sub(self.announced) >= CREDIT_STEP {
             // A failure shows at a later call, after the bytes that came before it.
             let _ = self.announce();
         }
-        Ok(cursor.done)
+        moved(cursor.done)
     }
 
-    #[cold]
-    fn announce(&mut self) -> Result<()> {
-        self.announced = self.received;
-        Self::with_queue(&self.end, |queue| {
-            // The peer has received the earlier credits, or it could not have sent this much. So
-            // only acknowledgements can be missing, which need nothing of its processor.
-            while queue.reap().map(|()| queue.room() == 0)? {
-                std::thread::yield_now();
-            }
-            // SAFETY: the span is empty.
-            unsafe { queue.push(Work::Send { immediate: self.received }, blank()) };
-            queue.ring()
-        })
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
     }
 
-    /// Whether the stream has failed.
-    pub fn check(&mut self) -> Result<()> {
-        Self::with_queue(&self.end, SendQueue::reap)?;
-        self.end.with_mailbox(|mailbox| mailbox.check())
+    fn want(&mut self, watcher: Watcher, interest: Interest) {
+        self.end.with_mailbox(|mailbox| mailbox.wanted = Some((watcher, interest)));
     }
 
-    /// Has the [descriptor](Self::descriptor) become readable when what `interest` names comes, or
-    /// a failure. Returns false if that is here already, and then the descriptor is readable now.
-    pub fn arm(&mut self, interest: Interest) -> bool {
-        let mut inbox = self.end.inbox.open();
-        inbox.arm(self.end.number, interest);
-        let mailbox = inbox.mailbox(self.end.number).expect("a stream keeps its mailbox");
-        let arrived = interest.bytes && !mailbox.is_empty() || mailbox.check().is_err();
-        self.granted = mailbox.granted;
-        drop(inbox);
-
-        // Without credit, the mailbox wakes the thread when some comes.
-        let needs_room = interest.room && self.credit() > 0;
-        let ready = arrived
-            || Self::with_queue(&self.end, |queue| {
-                if needs_room || !self.watches_failures {
-                    queue.completions.arm(if needs_room { Next::Entry } else { Next::Failure })?;
-                    self.watches_failures = !needs_room;
-                    queue.reap()?;
-                }
-                Ok(needs_room && self.stalled != Some(queue.completed()))
-            })
-            .unwrap_or(true);
-        if ready {
-            self.end.with_mailbox(Mailbox::wake);
-        }
-        !ready
-    }
-
-    /// What a thread sleeps on, once it has [armed](Self::arm) the stream.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    /// A failed send makes the stream ready, and so is reported behind the bytes that have come.
+    fn check(&mut self) -> io::Result<()> {
+        let _ = self.end.with_queue(SendQueue::reap);
+        Ok(())
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.end.with_mailbox(|mailbox| mailbox.wanted = None);
         self.end.linger(Instant::now() + self.device.hardware.patience);
         self.device.dispatcher.forget(self.tag);
     }

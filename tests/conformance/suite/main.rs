@@ -25,8 +25,9 @@ fn main() -> ExitCode {
     let mut tests = cases::all()
         .into_iter()
         .flat_map(|case| {
-            Route::ALL
-                .map(|route| (format!("{}::{}", case.name, route.name()), case.clone(), route))
+            Route::all().iter().map(move |&route| {
+                (format!("{}::{}", case.name, route.name()), case.clone(), route)
+            })
         })
         .filter(|(_, case, route)| !case.sizes(*route).is_empty());
     let mut find = |test: &str| tests.find(|(name, ..)| name == test).expect("a known test");

@@ -108,7 +108,10 @@ impl Window {
         let started = lock(&self.started);
         let targets = started.iter().flat_map(|&rank| self.targets.get(rank));
         // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
-        let remotely = |target: &Peer| target.remote.is_none() || self.flavor == Flavor::Dynamic;
+        let remotely = |target: &Peer| {
+            target.remote.as_ref().is_none_or(|remote| remote.is_bypassing())
+                || self.flavor == Flavor::Dynamic
+        };
         let mut completed = self.complete_each(targets.clone(), remotely);
         for (&rank, target) in started.iter().zip(targets) {
             target.access.set_started(false);

@@ -10,6 +10,7 @@ use farside_shm::pool::{Block, Place};
 
 use super::Result;
 use super::memory::Backing;
+use crate::verbs::Lasting;
 
 /// The sizes that are kept for reuse when freed. Programs take such buffers around single
 /// operations, and new pages cost a hundred times as much as filling old ones. The pool itself
@@ -19,6 +20,8 @@ const SPARE_SIZES: RangeInclusive<u64> = (128 << 10) + 1..=32 << 20;
 const SPARE_BYTES: u64 = 64 << 20;
 
 struct Allocation {
+    /// Before the backing, so that it ends before its memory goes.
+    _lasting: Option<Lasting>,
     backing: Backing,
     size: u64,
 }
@@ -31,7 +34,11 @@ impl Allocation {
     fn new(size: u64, alignment: u64) -> Result<Self> {
         Block::check_capacity(size)?;
         // Even no bytes need an address of their own, to be freed by.
-        Ok(Self { backing: Backing::new(size.max(1), alignment, true)?, size })
+        let backing = Backing::new(size.max(1), alignment, true)?;
+        // SAFETY: the backing is a block, and is dropped afterwards.
+        let lasting =
+            (backing.place() != Place::NONE).then(|| unsafe { Lasting::new(backing.base(), size) });
+        Ok(Self { _lasting: lasting.flatten(), backing, size })
     }
 
     /// A spare one, of which less than half would be wasted.

@@ -14,6 +14,7 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Address, Exposure, Group, Part};
 
 use super::memory::{Backing, shared_offsets};
+use super::one_sided::OneSided;
 use super::targets::{Far, Peer, Targets};
 use super::team::{Agreed, agree, agree_on, any};
 use super::window::State;
@@ -172,9 +173,10 @@ impl Window {
                 shapes,
                 dynamic,
                 threads,
+                one_sided: None,
             })
         });
-        let far = far.transpose()?;
+        let mut far = far.transpose()?;
 
         let (exposure, backing, addresses) = match exposed {
             Some((exposure, _)) => {
@@ -182,6 +184,9 @@ impl Window {
             }
             None => allocate(&team, flavor, &shapes, all.size.high as u64, &mut terms)?,
         };
+        let own = (addresses[team.group.own_seat()], memory.size() as u64);
+        // SAFETY: it is closed with the exposure, and if this fails it goes before the backing.
+        let one_sided = unsafe { OneSided::open(&team, (flavor, terms), own) }?;
         let connect = || {
             let parts = (0..shapes.len())
                 .map(|seat| reach(&team.group, flavor, seat, shapes[seat], &addresses, threads));
@@ -201,6 +206,12 @@ impl Window {
         {
             parts.iter_mut().for_each(Part::use_hardware_atomics);
         }
+        let device_atomics =
+            one_sided.as_ref().is_some_and(|one_sided| one_sided.rdma.has_atomics());
+        if device_atomics {
+            parts.iter_mut().for_each(Part::expect_device_atomics);
+        }
+        far.iter_mut().for_each(|far| far.one_sided.clone_from(&one_sided));
 
         if threads {
             farside_shm::stats::expect_threads();
@@ -223,6 +234,8 @@ impl Window {
             team,
             flavor,
             messaged,
+            device_atomics,
+            one_sided,
             state: Mutex::new(State {
                 own_hints,
                 hints,

@@ -4,9 +4,10 @@ use std::ptr;
 use std::sync::Arc;
 
 use farside_core::apply;
+use farside_core::epoch::Access;
 use farside_core::transfer::{Action, Kind, Piece, Side, Transfer, Walkable};
 use farside_core::window::locate_address;
-use farside_link::Remote;
+use farside_link::{AnyPieces, Remote};
 
 use super::targets::Peer;
 use super::{Element, Flavor, Layout, Op, Result, Window};
@@ -174,13 +175,18 @@ impl Window {
         self.team.group.check()?;
         self.epochs.operate(action.kind, rank, access)?;
         let Some((low, span)) = bounds else { return Ok(()) };
+        if self.is_for_devices(action) {
+            let offset = shape.locate(action.kind, rank, disp, low, span)?;
+            // SAFETY: the pieces lie inside the part, and the caller vouches for the buffers.
+            return unsafe { self.operate_by_device(action, rank, offset, AnyPieces::of(&pieces)) };
+        }
         if let Some(remote) = remote {
             let offset = match self.flavor {
                 Flavor::Dynamic => locate_address(action.kind, rank, disp, low, span)?,
                 _ => shape.locate(action.kind, rank, disp, low, span)?,
             };
             // SAFETY: the target checks a dynamic window's pieces. The caller vouches for the buffers.
-            return unsafe { self.operate_remotely(remote, action, offset, pieces) };
+            return unsafe { self.operate_remotely(remote, access, action, offset, pieces) };
         }
         // A dynamic window may have mapped regions too.
         unflushed.note(
@@ -206,9 +212,10 @@ impl Window {
 
     /// Out of line, so that the routes within a node stay short.
     #[inline(never)]
-    unsafe fn operate_remotely(
+    pub(super) unsafe fn operate_remotely(
         &self,
         remote: &Arc<Remote>,
+        access: &Access,
         action: Action,
         offset: u64,
         pieces: impl Walkable,
@@ -216,8 +223,9 @@ impl Window {
         if self.epochs.locks_what_it_touches() {
             remote.touch();
         }
+        let active = !access.is_locked() && !self.epochs.is_locked_all();
         // SAFETY: the caller's promises, passed on.
-        unsafe { remote.operate(action, offset, &pieces) }
+        unsafe { remote.operate(action, offset, &pieces, active) }
     }
 
     /// Any operation with layouts.

@@ -12,6 +12,7 @@ mod general;
 mod layout;
 mod memory;
 mod notify;
+mod one_sided;
 mod operations;
 mod passive;
 mod sparse;

@@ -20,6 +20,8 @@ use crate::global::raw::refusal;
 
 /// The most bytes that are copied under the counter's lock: those that can share its cache line.
 const SHORT: usize = 56;
+/// The most bytes that go in the notification's message where RDMA could move them.
+const NOT_BY_RDMA: u64 = 16 << 10;
 
 /// A counter is the 64-bit integer that begins at the displacement `counter`.
 impl Window {
@@ -37,6 +39,10 @@ impl Window {
         let (ahead, target) = (data.targets.get(rank)?, self.targets.get(rank)?);
         // A dynamic window's regions differ in their routes, and its target may yet refuse the data.
         let in_line = target.messaged && ![self.flavor, data.flavor].contains(&Flavor::Dynamic);
+        // RDMA and the device's atomics keep no order with the link.
+        let in_line = in_line
+            && !self.device_atomics
+            && !ahead.remote.as_ref().is_some_and(|remote| remote.is_bypassing());
         if !in_line {
             data.complete_at(ahead, true)?;
         }
@@ -71,11 +77,19 @@ impl Window {
         let (target, Action { kind, op, element, .. }) = (self.targets.get(rank)?, action);
         // SAFETY: the caller vouches for the buffers, and an accumulate with no operation reads none.
         unsafe {
+            let (dynamic, bytes) =
+                (self.flavor == Flavor::Dynamic, (count as u64).saturating_mul(action.unit()));
+            // RDMA would have to be complete before the notification could leave.
+            let as_one = dynamic
+                || (self.one_sided.is_some() && !self.device_atomics && bytes <= NOT_BY_RDMA);
             match (self.flavor, &target.remote) {
-                (Flavor::Dynamic, Some(remote)) if count != 0 => {
-                    let bytes = (count as u64).saturating_mul(action.unit());
-                    let offset = locate_address(kind, rank, disp, 0, bytes)?;
-                    let counter = locate_address(RAISE.kind, rank, counter, 0, SIZE)?;
+                (_, Some(remote)) if count != 0 && as_one => {
+                    let locate = |kind, disp, bytes| match dynamic {
+                        true => locate_address(kind, rank, disp, 0, bytes),
+                        false => target.shape.locate(kind, rank, disp, 0, bytes),
+                    };
+                    let (offset, counter) =
+                        (locate(kind, disp, bytes)?, locate(RAISE.kind, counter, SIZE)?);
                     self.team.group.check()?;
                     self.epochs.operate(kind, rank, &target.access)?;
                     if self.epochs.locks_what_it_touches() {

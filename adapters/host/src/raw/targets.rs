@@ -9,6 +9,7 @@ use farside_core::window::Shape;
 use farside_link::{Remote, Station};
 use farside_shm::Part;
 
+use super::one_sided::OneSided;
 use super::sparse::Sparse;
 use super::unflushed::Unflushed;
 use super::{Error, Result};
@@ -57,12 +58,14 @@ pub(super) struct Far {
     pub(super) shapes: Box<[Shape]>,
     pub(super) dynamic: bool,
     pub(super) threads: bool,
+    pub(super) one_sided: Option<Arc<OneSided>>,
 }
 
 impl Far {
     fn remote(&self, rank: usize) -> Arc<Remote> {
         let (link, name) = (self.station.link(rank), self.station.name());
         Remote::new(Arc::clone(&self.station) as _, link, name, rank, self.dynamic)
+            .with_bypass(self.one_sided.as_ref().map(|one_sided| one_sided.bypass(rank)))
     }
     fn shape(&self, rank: usize) -> Shape {
         *self.shapes.get(rank).unwrap_or(&self.shapes[0])

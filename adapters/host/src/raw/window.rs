@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use farside_core::Error as Refusal;
 use farside_core::epoch::Epochs;
@@ -12,6 +12,7 @@ use farside_shm::pool::{Block, Place};
 use farside_shm::{Exposure, Group, PartLock, lock};
 
 use super::memory::Backing;
+use super::one_sided::OneSided;
 use super::targets::{Peer, Targets};
 use super::team::{agree, agree_on, any};
 use super::{Flavor, Hints, Result, Team};
@@ -41,6 +42,9 @@ pub struct Window {
     pub(super) flavor: Flavor,
     /// Whether any target may be reached by ring or by link.
     pub(super) messaged: bool,
+    /// Whether devices update the aligned 64-bit integers.
+    pub(super) device_atomics: bool,
+    pub(super) one_sided: Option<Arc<OneSided>>,
     pub(super) state: Mutex<State>,
     /// The origins whose complete the open post epoch still awaits.
     pub(super) origins: Mutex<Vec<usize>>,
@@ -208,13 +212,21 @@ impl Window {
     /// dropped.
     pub unsafe fn attach(&self, base: *mut u8, size: i64) -> Result<()> {
         let exposure = self.exposure("attach")?;
+        let (base, size) = (base.expose_provenance() as u64, checked_size(size)?);
         // SAFETY: the caller's promise, passed on.
-        unsafe { exposure.attach(base.expose_provenance() as u64, checked_size(size)?) }
+        unsafe {
+            exposure.attach(base, size)?;
+            self.one_sided.iter().for_each(|one_sided| one_sided.rdma.attach(base, size));
+        }
+        Ok(())
     }
 
     /// Removes the region that begins at `base` from a dynamic window.
     pub fn detach(&self, base: *mut u8) -> Result<()> {
-        self.exposure("detach")?.detach(base as u64).map(|()| self.quiesce_links())
+        self.exposure("detach")?.detach(base as u64)?;
+        self.one_sided.iter().for_each(|one_sided| one_sided.rdma.detach(base as u64));
+        self.quiesce_links();
+        Ok(())
     }
 
     /// Waits out the links that may have found memory in the window before now.
@@ -238,6 +250,7 @@ impl Window {
     pub fn free(&self) -> Result<()> {
         self.leave()?;
         self.team.disband()?;
+        self.one_sided.iter().for_each(|one_sided| one_sided.rdma.close());
         lock(&self.state).freed = true;
         Ok(())
     }
@@ -248,6 +261,7 @@ impl Window {
         if !lock(&self.state).freed {
             self.team.give_up();
             self.exposure.close();
+            self.one_sided.iter().for_each(|one_sided| one_sided.rdma.close());
             self.quiesce_links();
             for target in self.targets.iter() {
                 match &target.remote {

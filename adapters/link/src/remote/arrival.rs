@@ -21,6 +21,7 @@ impl Remote {
         if self.must_settle(false) {
             self.settle()?;
         }
+        self.complete_bypass(false)?;
         let (link, flush) = (self.link, self.due(false));
         let mut end = link.enter().map_err(|_| self.overseer.blame(self.rank))?;
         if end.flushes < flush {

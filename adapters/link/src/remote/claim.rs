@@ -153,8 +153,8 @@ impl Remote {
         }
     }
 
-    /// Has the next [completion](Self::complete) release the lock, if there is one.
-    pub fn unlock(&self) {
+    /// Has the lock released, if there is one, behind what is on the link.
+    pub(super) fn end_claim(&self) {
         let mut claim = lock(&self.claim);
         match claim.phase {
             Phase::Free => return,

@@ -1,15 +1,17 @@
 //! One rank's part of a window, as an origin on another node sees it.
 
 mod arrival;
+mod bypass;
 mod claim;
 mod notify;
 mod operation;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 pub use arrival::Arrival;
+pub use bypass::{AnyPieces, Bypass, Operation};
 pub(crate) use claim::advance_claims;
 pub use claim::settle_deferred_lock;
 use farside_core::engine::{Control, Notice};
@@ -32,6 +34,11 @@ pub trait Overseer: Send + Sync {
     fn blame(&self, rank: usize) -> Error {
         self.wait_on(rank, &mut || false).expect_err("only a failure ends the wait")
     }
+
+    /// The error for a call whose [`Bypass`] to `rank` has failed, as `why` says.
+    fn lose(&self, _rank: usize, why: Error) -> Error {
+        why
+    }
 }
 
 /// One rank's part of a window, reached by a link.
@@ -50,6 +57,9 @@ pub struct Remote {
     /// finds the claim settled also finds `due` up to date.
     standing: AtomicU8,
     claim: Mutex<claim::Claim>,
+    bypass: Option<Box<dyn Bypass>>,
+    /// Whether an unlock waits for the bypass. Relaxed: one thread unlocks and then completes.
+    unlock_is_due: AtomicBool,
 }
 
 impl Remote {
@@ -71,6 +81,8 @@ impl Remote {
             fetches_due: AtomicU64::new(0),
             standing: AtomicU8::new(claim::FREE),
             claim: Mutex::default(),
+            bypass: None,
+            unlock_is_due: AtomicBool::new(false),
         })
     }
 
@@ -80,7 +92,7 @@ impl Remote {
     }
 
     /// Issues one operation. Its operands are free on return; its results are in place after
-    /// [`complete`](Self::complete).
+    /// [`complete`](Self::complete). It is `followed` if a signal will have to come behind it.
     ///
     /// # Safety
     ///
@@ -92,16 +104,26 @@ impl Remote {
         action: Action,
         offset: u64,
         pieces: &impl Walkable,
+        followed: bool,
     ) -> Result<()> {
         self.link.operations.add(1);
         let only = pieces.only(offset);
         // SAFETY: the caller's promises, passed on.
         unsafe {
             if !self.is_settled() {
-                if only.is_some_and(|piece| self.defer(action, &piece)) {
+                let may_ride =
+                    self.bypass.as_ref().is_none_or(|way| !way.insists_on(action, offset));
+                if may_ride && only.is_some_and(|piece| self.defer(action, &piece)) {
                     return Ok(());
                 }
                 self.settle()?;
+            }
+            if let Some(bypass) = &self.bypass {
+                let operation =
+                    Operation { action, offset, pieces: AnyPieces::of(pieces), followed };
+                if bypass.operate(&operation).map_err(|why| self.overseer.lose(self.rank, why))? {
+                    return Ok(());
+                }
             }
             self.send(action, offset, pieces, only).map_err(|_| self.overseer.blame(self.rank))
         }
@@ -129,6 +151,9 @@ impl Remote {
 
     /// Asks for what [`complete`](Self::complete) will wait for, so that several targets work at once.
     pub fn dispatch(&self, remotely: bool) {
+        if let Some(bypass) = self.pending_bypass() {
+            bypass.dispatch(remotely);
+        }
         if self.must_settle(remotely) {
             self.advance(true);
         } else if !self.link.has_flushed(self.due(remotely)) {
@@ -139,6 +164,8 @@ impl Remote {
 
     /// Like [`dispatch`](Self::dispatch), but the request goes with the signal that must follow.
     pub fn dispatch_with_signal(&self) {
+        // The completion reports a failure.
+        let _ = self.complete_bypass(true);
         if let Ok(mut end) = self.link.enter()
             && end.flushes < self.due.load(Relaxed)
         {
@@ -150,6 +177,22 @@ impl Remote {
     /// those that fetch. Reports one that the target refused.
     #[inline(never)]
     pub fn complete(&self, remotely: bool) -> Result<()> {
+        if self.bypass.is_none() {
+            return self.complete_link(remotely);
+        }
+        if self.pending_bypass().is_some() && !self.unlock_is_due.load(Relaxed) {
+            // The two round trips overlap.
+            self.dispatch(remotely);
+        }
+        let bypassed = self.complete_bypass(remotely);
+        if remotely && self.unlock_is_due.swap(false, Relaxed) {
+            self.end_claim();
+        }
+        bypassed.and(self.complete_link(remotely))
+    }
+
+    #[inline(always)]
+    fn complete_link(&self, remotely: bool) -> Result<()> {
         let settled = if self.must_settle(remotely) { self.settle() } else { Ok(()) };
         // Even after a failure: results may be on their way.
         let due = self.due(remotely);

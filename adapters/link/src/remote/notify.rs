@@ -41,6 +41,7 @@ impl Remote {
             self.settle()?;
         }
         self.link.send(&mut self.link.end());
+        self.pending_bypass().inspect(|bypass| bypass.dispatch(false));
         self.link.broken().map_or(Ok(()), |_| Err(self.overseer.blame(self.rank)))
     }
 }

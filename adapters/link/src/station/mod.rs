@@ -251,4 +251,14 @@ impl Overseer for Station {
     fn wait_on(&self, rank: usize, done: &mut dyn FnMut() -> bool) -> Result<()> {
         self.wait(rank, false, done)
     }
+
+    /// The link usually shows a better reason soon: that the rank has died, or has left the window.
+    #[cold]
+    fn lose(&self, rank: usize, why: Error) -> Error {
+        let deadline = Instant::now() + 10 * WATCH_PERIOD;
+        self.wait(rank, true, || Instant::now() > deadline).err().unwrap_or_else(|| {
+            let error = self.fail(Failure { rank, fate: Fate::Lost });
+            Error::new(ErrorClass::ProcFailed, format_args!("{error}: {why}"))
+        })
+    }
 }

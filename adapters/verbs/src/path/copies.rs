@@ -10,12 +10,12 @@ use super::{Live, Path};
 use crate::device::Hardware;
 use crate::region::{Region, Rights, pointer};
 use crate::send_queue::{Delivery, Remote, Work};
-use crate::{Result, exposure, memlock, stats};
+use crate::{Exposure, Result, exposure, memlock, stats};
 
 /// The most bytes that are staged at a time, so that copying overlaps with sending.
 const STAGED: u64 = 64 << 10;
 /// From this size a get lands in place, if farside allocated the buffer and keeps it registered.
-const POOLED_GET: u64 = 8 << 10;
+const POOLED_GET: u64 = Exposure::LEAST_USED_IN_PLACE;
 /// A put in place must wait for the device before it returns, so it pays only later.
 const POOLED_PUT: u64 = STAGED + 1;
 /// From this size the user's memory is registered for one operation.
@@ -33,15 +33,18 @@ pub(super) fn registration_len(hardware: &Hardware) -> u64 {
 }
 
 impl Path {
-    /// Whether a put or get of `bytes` costs less as RDMA than as a message. Each of the target's
-    /// blocks takes a work request, however the origin's lie.
-    pub fn suits(bytes: u64, pieces: &impl Walkable) -> bool {
-        let (mut spare, mut end) = (REQUESTS_PER_MESSAGE + bytes / BYTES_PER_REQUEST, None);
+    /// Whether a put or get costs less as RDMA than as a message. Each of the target's blocks takes
+    /// a work request, however the origin's lie. A long layout is judged as soon as it falls behind.
+    pub fn suits(pieces: &impl Walkable) -> bool {
+        let (mut spare, mut end) = (REQUESTS_PER_MESSAGE * BYTES_PER_REQUEST, None);
         let counted = pieces.try_each(0, |piece| {
             let blocks = if is_packed(piece.target, piece) { 1 } else { piece.count };
-            let joined = end == Some(piece.target.start);
+            let requests = blocks - u64::from(end == Some(piece.target.start));
             end = Some(piece.target.at(piece.count - 1).wrapping_add(piece.len));
-            spare.checked_sub(blocks - u64::from(joined)).map(|left| spare = left).ok_or(())
+            let left = spare
+                .saturating_add(piece.bytes())
+                .checked_sub(requests.saturating_mul(BYTES_PER_REQUEST));
+            left.map(|left| spare = left).ok_or(())
         });
         counted.is_ok()
     }

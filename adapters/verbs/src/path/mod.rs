@@ -10,7 +10,6 @@ use farside_core::transfer::{Action, Kind, Walkable};
 use rdma_mummy_sys::ibv_sge;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::completions::Next;
 use crate::device::Events;
 use crate::send_queue::{Remote, SendQueue, Work};
 use crate::{Device, Error, Key, Result, setup, stats};
@@ -49,7 +48,6 @@ struct Live {
     queue: SendQueue,
     events: Events,
     socket: TcpStream,
-    meanwhile: fn() -> bool,
     /// A byte of the newest write or atomic, unless a read has been issued since.
     unread: Option<Remote>,
     /// The newest read. Once that completes, the target's processor can see all before it.
@@ -65,23 +63,17 @@ struct Live {
 }
 
 impl Path {
-    /// Connects to the process that [accepts](Device::accept) the other end of `socket`. A wait
-    /// calls `meanwhile` as it polls, which says whether it found anything to do.
-    pub fn dial(
-        device: &'static Device,
-        socket: TcpStream,
-        meanwhile: fn() -> bool,
-    ) -> Result<Self> {
+    /// Connects to the process that [accepts](Device::accept) the other end of `socket`.
+    pub fn dial(device: &'static Device, socket: TcpStream) -> Result<Self> {
         let hardware = &device.hardware;
         let events = Events::new(&hardware.context)?;
-        let queue = SendQueue::new(hardware, &device.replies, (REQUESTS, SPANS), (&events, 0))?;
-        setup::open(&socket, hardware, setup::OPEN_PATH, &queue.pair)?;
+        let queue = SendQueue::new(hardware, &device.inbox, (REQUESTS, SPANS), &events)?;
+        setup::open_path(&socket, hardware, &queue.pair)?;
         let live = Live {
             device,
             queue,
             events,
             socket,
-            meanwhile,
             unread: None,
             last_read: 0,
             settled: 0,
@@ -261,7 +253,7 @@ impl Live {
                     return Ok(());
                 }
             }
-            if (self.meanwhile)() {
+            if farside_link::poll() {
                 continue;
             }
             match since.get_or_insert_with(Instant::now).elapsed() {
@@ -278,7 +270,7 @@ impl Live {
     /// unasked, so a socket that is readable has closed.
     #[cold]
     fn sleep(&mut self, number: u64) -> Result<()> {
-        self.queue.completions.arm(Next::Entry)?;
+        self.queue.completions.arm()?;
         self.reap()?;
         if number <= self.queue.completed() {
             return Ok(());
@@ -291,7 +283,7 @@ impl Live {
             Err(cause) => return Err(Error::system("wait for a completion", cause)),
         }
         let closed = !watched[1].revents().is_empty();
-        self.events.take();
+        self.events.clear();
         self.reap()?;
         if closed && self.queue.completed() < number {
             let cause = self.socket.take_error().ok().flatten();

@@ -14,11 +14,15 @@ use farside_verbs::Device;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+fn open() -> &'static Device {
+    let choice = std::env::var("FARSIDE_VERBS_DEVICE").unwrap_or_default().parse().unwrap();
+    Device::get(&choice, PATIENCE).unwrap()
+}
+
 fn device() -> (&'static Device, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::new(());
     farside_shm::stats::enable(false);
-    let choice = std::env::var("FARSIDE_VERBS_DEVICE").unwrap_or_default().parse().unwrap();
-    (Device::get(&choice, PATIENCE).unwrap(), farside_shm::lock(&TURN))
+    (open(), farside_shm::lock(&TURN))
 }
 
 /// The two ends of a connection on loopback.

@@ -1,7 +1,7 @@
 //! A path moves the right bytes in few work requests, and reaches nothing beyond its keys.
 
 use farside_core::transfer::{Action, Blocks, Piece};
-use farside_core::{Element, ErrorClass, Op};
+use farside_core::{Element, Op};
 use farside_verbs::stats::{DOORBELLS, REGISTRATIONS, ROUND_TRIPS, WORK_REQUESTS, ZERO_COPY_BYTES};
 use farside_verbs::{Device, Exposure, Key, Path, Ticket};
 
@@ -49,7 +49,7 @@ impl Target {
 fn dial(device: &'static Device) -> Path {
     let (dialled, accepted) = sockets();
     device.accept(accepted, |_| panic!("a stream was opened")).unwrap();
-    Path::dial(device, dialled, || false).unwrap()
+    Path::dial(device, dialled).unwrap()
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn more_operations_than_the_queue_holds_need_no_flush() {
     let mut back = vec![0; 2000];
     let mut piece = Piece::contiguous(0, 1, sent.as_ptr(), back.as_mut_ptr());
     (piece.count, piece.target.stride) = (2000, 2);
-    assert!(!Path::suits(2000, &piece));
+    assert!(!Path::suits(&piece));
     target.flush(Action::PUT, piece);
     target.flush(Action::GET, piece);
     assert!(back == sent && target.memory.iter().step_by(2).eq(&sent));
@@ -108,7 +108,7 @@ fn long_blocks_are_gathered_from_memory_that_stays_registered() {
     let mut piece = Piece::contiguous(0, BLOCK, source.as_ptr(), std::ptr::null_mut());
     (piece.count, piece.target.stride) = (16, BLOCK as i64);
     piece.origin = Blocks { start: base + 45 * BLOCK, stride: -3 * BLOCK as i64 };
-    assert!(Path::suits(piece.bytes(), &piece));
+    assert!(Path::suits(&piece));
     let counters = [&WORK_REQUESTS, &ZERO_COPY_BYTES, &REGISTRATIONS];
     let [requests, in_place, registrations] = rise(counters, || target.flush(Action::PUT, piece));
     assert!(requests < 16, "{requests} work requests");
@@ -159,7 +159,7 @@ fn a_key_dies_with_its_exposure() {
     target.exposure = None;
     let ticket = target.put(0, &[1; 8]);
     let error = target.path.complete(ticket, true).unwrap_err();
-    assert_eq!(error.class(), ErrorClass::ProcFailed, "{error}");
+    assert!(error.to_string().starts_with("it has withdrawn memory"), "{error}");
     assert_eq!(target.memory, [0; 8]);
     assert!(!dial(device).key(WINDOW, u64::MAX).unwrap().is_usable());
 }

@@ -1,51 +1,54 @@
-//! A stream delivers its bytes in order, pushes back, wakes sleepers and reports its end.
+//! A stream delivers its bytes in order, pushes back, and reports its end.
 
-use std::io::{Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
-use farside_core::ErrorClass;
-use farside_shm::Result;
-use farside_verbs::{Device, Interest, Stream};
-use rustix::event::{PollFd, PollFlags, poll};
+use farside_link::{Channel, Driver, Span};
+use farside_verbs::{Device, Stream};
 
 use crate::{PATIENCE, device, pattern, sockets};
 
-const BYTES: Interest = Interest { bytes: true, room: false };
-const ROOM: Interest = Interest { bytes: false, room: true };
-
 fn connect(device: &'static Device) -> (Stream, Stream) {
-    let ((dialled, accepted), (deliver, delivered)) = (sockets(), mpsc::channel());
-    device.accept(accepted, move |stream| drop(deliver.send(stream))).unwrap();
-    (Stream::dial(device, dialled).unwrap(), delivered.recv_timeout(PATIENCE).unwrap())
+    let ((dialled, accepted), near, far) = (sockets(), mpsc::channel(), mpsc::channel());
+    device.accept(accepted, move |stream| drop(far.0.send(stream))).unwrap();
+    device.dial(dialled, move |stream| drop(near.0.send(stream)));
+    (near.1.recv_timeout(PATIENCE).unwrap().unwrap(), far.1.recv_timeout(PATIENCE).unwrap())
 }
 
-fn sleep(stream: &mut Stream, interest: Interest) {
-    stream.arm(interest);
-    let bell = stream.descriptor();
-    let woken = poll(&mut [PollFd::new(&bell, PollFlags::IN)], PATIENCE.try_into().ok().as_ref());
-    assert_eq!(woken, Ok(1), "nothing woke a wait for {interest:?}");
+/// Repeats `call` until it does not block.
+fn patiently(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match call() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && Instant::now() < deadline => {
+                crate::open().poll(&mut |_, _| panic!("no stream is watched"));
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
-fn send(stream: &mut Stream, bytes: &[u8]) -> usize {
-    let spans = bytes.chunks(5000).map(|chunk| (chunk.as_ptr().cast_mut(), chunk.len()));
+fn send(stream: &mut Stream, bytes: &[u8]) -> io::Result<usize> {
+    let spans = bytes.chunks(5000).map(|c| Span { start: c.as_ptr().cast_mut(), len: c.len() });
     // SAFETY: the spans are the slice.
-    unsafe { stream.send(spans) }.unwrap()
+    unsafe { stream.send(&Vec::from_iter(spans)) }
 }
 
 fn send_all(stream: &mut Stream, mut bytes: &[u8]) {
     while !bytes.is_empty() {
-        sleep(stream, ROOM);
-        bytes = &bytes[send(stream, bytes)..];
+        bytes = &bytes[patiently(|| send(stream, bytes)).unwrap()..];
     }
 }
 
-fn receive_exactly(stream: &mut Stream, len: usize) -> Result<Vec<u8>> {
+fn receive_exactly(stream: &mut Stream, len: usize) -> io::Result<Vec<u8>> {
     let (mut bytes, mut filled) = (vec![0; len], 0);
     while filled < len {
-        sleep(stream, BYTES);
-        let spans = bytes[filled..].chunks_mut(3001).take(7).map(|c| (c.as_mut_ptr(), c.len()));
+        let spans = bytes[filled..].chunks_mut(3001).take(7);
+        let spans = Vec::from_iter(spans.map(|c| Span { start: c.as_mut_ptr(), len: c.len() }));
         // SAFETY: the spans are parts of the vector.
-        filled += unsafe { stream.receive(spans) }?;
+        filled += patiently(|| unsafe { stream.receive(&spans) })?;
     }
     Ok(bytes)
 }
@@ -70,15 +73,13 @@ fn bytes_arrive_in_order_in_both_directions() {
 #[test]
 fn a_stream_that_nobody_reads_pushes_back_and_holds_up_no_other() {
     let (device, _turn) = device();
-    // Together they fill the shared receive queue several times over.
-    let mut unread: Vec<_> = (0..6).map(|_| connect(device)).collect();
+    // Together they are more than the shared receive queue holds.
+    let mut unread: Vec<_> = (0..10).map(|_| connect(device)).collect();
     let (mut near, mut far) = connect(device);
     let credit = pattern(1, 512 << 10);
     for (sender, _) in &mut unread {
-        // A receiver that waits for anything is enough to keep the queue moving.
-        assert!(far.arm(BYTES));
         send_all(sender, &credit);
-        assert_eq!(send(sender, &[1]), 0);
+        assert_eq!(send(sender, &[1]).unwrap_err().kind(), ErrorKind::WouldBlock);
     }
     send_all(&mut near, b"next");
     assert_eq!(receive_exactly(&mut far, 4).unwrap(), b"next");
@@ -95,7 +96,7 @@ fn the_last_bytes_come_before_the_end() {
     send_all(&mut near, b"last");
     drop(near);
     assert_eq!(receive_exactly(&mut far, 4).unwrap(), b"last");
-    assert_eq!(receive_exactly(&mut far, 1).unwrap_err().class(), ErrorClass::ProcFailed);
+    assert_eq!(receive_exactly(&mut far, 1).unwrap_err().kind(), ErrorKind::ConnectionReset);
 }
 
 #[test]
@@ -108,5 +109,5 @@ fn another_version_is_refused_by_name() {
     dialled.write_all(&question).unwrap();
     let mut answer = Vec::new();
     dialled.read_to_end(&mut answer).unwrap();
-    assert!(answer.ends_with(b"it speaks version 1 of the verbs route, not 99"));
+    assert!(String::from_utf8_lossy(&answer).contains("version 1 of the verbs route, not 99"));
 }

@@ -34,15 +34,21 @@ fn rise<const N: usize>(
     Ok(rises)
 }
 
-const ROUTES: [&str; 4] =
-    ["direct_operations", "ring_operations", "cross_memory_operations", "tcp_operations"];
+fn routes(world: &World) -> [&'static str; 4] {
+    [
+        "direct_operations",
+        "ring_operations",
+        "cross_memory_operations",
+        world.route.network_counter(),
+    ]
+}
 
 fn an_operation_is_counted_once_on_its_route(world: &World, flavor: Flavor) -> Result {
     const LONG: usize = 1 << 20;
     let ((mut window, parts), right) = (flavor.window::<u8>(world, LONG)?, world.right());
     // In between, the route depends on whether the target has been answering.
     for len in [1, 4096, LONG] {
-        let counted = rise(world, ROUTES, || {
+        let counted = rise(world, routes(world), || {
             Ok(window.fence(|epoch| epoch.put(&vec![1; len], right, parts.at(right, 0)))?)
         })?;
         let expected = match world.route {
@@ -61,7 +67,7 @@ fn an_operation_on_the_own_rank_needs_no_message(world: &World) -> Result {
         let ((window, parts), rank) = (flavor.window::<u8>(world, 1)?, world.rank());
         let put =
             || Ok(window.lock(Shared, rank, |epoch| epoch.put(&[1], rank, parts.at(rank, 0)))?);
-        assert_eq!(rise(world, ROUTES, put)?, [world.size() as u64, 0, 0, 0], "{flavor:?}");
+        assert_eq!(rise(world, routes(world), put)?, [world.size() as u64, 0, 0, 0], "{flavor:?}");
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ mod resources;
 mod safety;
 mod synchronization;
 mod transfers;
+mod verbs;
 mod windows;
 
 use crate::harness::Case;
@@ -36,6 +37,7 @@ pub fn all() -> Vec<Case> {
         safety::cases(),
         synchronization::cases(),
         transfers::cases(),
+        verbs::cases(),
         windows::cases(),
     ]
     .concat()

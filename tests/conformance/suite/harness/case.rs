@@ -63,6 +63,8 @@ impl Case {
             .iter()
             .copied()
             .filter(|&ranks| (self.concerns)(route) && route.suits(ranks))
+            // The verbs routes may be emulated, where a large job is slow.
+            .filter(|&ranks| !route.is_verbs() || ranks <= 3 || self.ranks == [ranks])
             .collect()
     }
 

@@ -19,13 +19,23 @@ pub enum Route {
     /// Two ranks to a node, and TCP between the nodes. If `CONFORMANCE_HOSTS` names four network
     /// namespaces, those are the nodes.
     Mixed,
+    /// Verbs between all ranks.
+    Verbs,
+    /// The nodes of [`Mixed`](Self::Mixed), where farside chooses verbs.
+    VerbsMixed,
 }
 
 /// Each rank's node on the mixed route. Some nodes' ranks are not consecutive.
 const NODES: [usize; 8] = [0, 0, 1, 2, 1, 2, 3, 3];
 
 impl Route {
-    pub const ALL: [Self; 4] = [Self::Shm, Self::ShmRefused, Self::Tcp, Self::Mixed];
+    /// Those that any machine has, or if `CONFORMANCE_VERBS` is set those that need an RDMA port.
+    pub fn all() -> &'static [Self] {
+        match std::env::var_os("CONFORMANCE_VERBS") {
+            None => &[Self::Shm, Self::ShmRefused, Self::Tcp, Self::Mixed],
+            Some(_) => &[Self::Verbs, Self::VerbsMixed],
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,6 +43,8 @@ impl Route {
             Self::ShmRefused => "shm_refused",
             Self::Tcp => "tcp",
             Self::Mixed => "mixed",
+            Self::Verbs => "verbs",
+            Self::VerbsMixed => "verbs_mixed",
         }
     }
 
@@ -40,13 +52,22 @@ impl Route {
     pub fn node(self, rank: usize) -> usize {
         match self {
             Self::Shm | Self::ShmRefused => 0,
-            Self::Tcp => rank,
-            Self::Mixed => NODES[rank],
+            Self::Tcp | Self::Verbs => rank,
+            Self::Mixed | Self::VerbsMixed => NODES[rank],
         }
     }
 
     pub fn spans_nodes(self) -> bool {
         !matches!(self, Self::Shm | Self::ShmRefused)
+    }
+
+    pub fn is_verbs(self) -> bool {
+        matches!(self, Self::Verbs | Self::VerbsMixed)
+    }
+
+    /// The counter of operations between nodes.
+    pub fn network_counter(self) -> &'static str {
+        if self.is_verbs() { "verbs_operations" } else { "tcp_operations" }
     }
 
     /// Whether a job of `ranks` would try anything here that it does not on shared memory.
@@ -60,7 +81,10 @@ impl Route {
         match (self, std::env::var("CONFORMANCE_HOSTS")) {
             (Self::Shm | Self::ShmRefused, _) => &mut command,
             (Self::Tcp, _) => command.env("FARSIDE_ROUTE", "tcp"),
-            (Self::Mixed, Err(_)) => command.env("FARSIDE_NODE", NODES[rank].to_string()),
+            (Self::Verbs, _) => command.env("FARSIDE_ROUTE", "verbs"),
+            (Self::Mixed, Err(_)) | (Self::VerbsMixed, _) => {
+                command.env("FARSIDE_NODE", NODES[rank].to_string())
+            }
             (Self::Mixed, Ok(hosts)) => {
                 let host = hosts.split_whitespace().nth(NODES[rank]).expect("four hosts");
                 command = Command::new("ip");
@@ -79,24 +103,24 @@ impl Route {
         Ok(())
     }
 
-    /// This process's operations so far: direct, by ring, by cross-memory call, and over TCP.
+    /// This process's operations so far: direct, by ring, by cross-memory call, and between nodes.
     pub fn traffic(self) -> [u64; 4] {
         let by_call = counter("cross_memory_operations") + counter("takeovers");
         [
             counter("direct_operations"),
             counter("ring_operations"),
             by_call,
-            counter("tcp_operations"),
+            counter(self.network_counter()),
         ]
     }
 
     /// Checks the [`traffic`](Self::traffic) of a whole job of `ranks` on windows of `flavor`.
     pub fn check(self, flavor: Flavor, ranks: usize, [direct, ring, by_call, tcp]: [u64; 4]) {
         let spans_nodes = self.spans_nodes() && flavor != Flavor::Shared;
-        let has_rings = ranks > 1 && !flavor.is_mapped() && self != Self::Tcp;
+        let has_rings = ranks > 1 && !flavor.is_mapped() && self.node(1) == 0;
         assert!(spans_nodes || tcp == 0, "one node needs no TCP");
         assert!(has_rings || ring + by_call == 0, "no ring is needed");
-        if has_rings || (spans_nodes && self == Self::Tcp) {
+        if has_rings || (spans_nodes && self.node(1) != 0) {
             assert!(direct == 0 || ring + by_call + tcp > 0, "no operation left its origin");
         }
         if self == Self::ShmRefused {

@@ -15,6 +15,7 @@ use super::agree::{Exchange, Outside, agree, agree_on, any};
 use super::roster::{Contact, Roster};
 use super::{Abroad, Team};
 use crate::raw::{Communicator, Error, ErrorClass, Result, Route, settings};
+use crate::verbs;
 
 /// What each rank first tells all the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,7 +24,9 @@ struct Card {
     identity: Identity,
     /// Equal in ranks that share memory unless a route is forced.
     node: u64,
-    route: u64,
+    route: u32,
+    /// Whether it may have the verbs route.
+    verbs: u32,
 }
 
 impl Card {
@@ -32,7 +35,8 @@ impl Card {
         let mut node = DefaultHasher::new();
         (identity.machine(), identity.host(), rustix::process::geteuid().as_raw(), settings.node)
             .hash(&mut node);
-        Ok(Self { identity, node: node.finish(), route: settings.route as u64 })
+        let (route, verbs) = (settings.route as u32, verbs::is_worth_trying().into());
+        Ok(Self { identity, node: node.finish(), route, verbs })
     }
 }
 
@@ -48,7 +52,7 @@ struct Proposal {
 
 /// The route that any rank forces.
 fn forced_route(cards: &[Card]) -> Result<Route> {
-    let mut forced = cards.iter().enumerate().filter(|(_, card)| card.route != Route::Auto as u64);
+    let mut forced = cards.iter().enumerate().filter(|(_, card)| card.route != Route::Auto as u32);
     let Some((first, card)) = forced.next() else { return Ok(Route::Auto) };
     match forced.find(|(_, other)| other.route != card.route) {
         None => Ok(Route::ALL[card.route as usize].1),
@@ -95,7 +99,7 @@ impl Team {
             _ if together => 0,
             Route::Auto => cards[rank].node,
             Route::Shm => 0,
-            Route::Tcp => rank as u64,
+            Route::Tcp | Route::Verbs => rank as u64,
         };
         let near: Vec<_> = (0..cards.len()).filter(|&other| node(other) == node(rank)).collect();
         let members = near.iter().map(|&rank| Ok((rank, Peer::meet(cards[rank].identity, rank)?)));
@@ -103,12 +107,23 @@ impl Team {
 
         let mut roster = None;
         if near.len() != cards.len() {
-            let accepted = if route == Route::Auto { ranks.accept_tcp() } else { Ok(()) };
-            let contacts = agree(&everyone, accepted.and_then(|()| listen(&cards)), any)?.near;
+            let fabric = find_fabric(&everyone, &cards, route)?;
+            let verbs = fabric.is_some();
+            let contacts = fabric.map_or_else(
+                || {
+                    let accepted = if route == Route::Auto { ranks.accept_tcp() } else { Ok(()) };
+                    agree(&everyone, accepted.and_then(|()| listen(&cards)), any)
+                        .map(|all| all.near)
+                },
+                Ok,
+            )?;
             let mut nodes = BTreeSet::new();
             let leaders = (0..cards.len()).filter(|&rank| nodes.insert(node(rank)));
-            let roster =
-                roster.insert(Roster::shared(&contacts, leaders.map(|rank| rank as u32).collect()));
+            let roster = roster.insert(Roster::shared(
+                &contacts,
+                leaders.map(|rank| rank as u32).collect(),
+                verbs,
+            ));
             members = members.and_then(|members| try_network(roster, rank).map(|()| members));
         }
         Self::assemble(&Outside { ranks, near: Some(&near) }, cards.len(), members, roster.as_ref())
@@ -158,13 +173,52 @@ impl Team {
     }
 }
 
+/// Who must be able to call, if the ranks have these `cards`.
+fn reach(cards: &[Card]) -> Result<Reach<'static>> {
+    let one_host = cards.iter().all(|card| card.identity.host() == cards[0].identity.host());
+    Ok(if one_host { Reach::Loopback } else { Reach::Network(settings()?.interface) })
+}
+
 /// Listens for the ranks with these `cards`.
 fn listen(cards: &[Card]) -> Result<Contact> {
-    let settings = settings()?;
-    let one_host = cards.iter().all(|card| card.identity.host() == cards[0].identity.host());
-    let reach = if one_host { Reach::Loopback } else { Reach::Network(settings.interface) };
-    let (endpoint, addresses) = farside_tcp::listen(reach, settings.timeout)?;
+    let (endpoint, addresses) = farside_tcp::listen(reach(cards)?, settings()?.timeout)?;
     Ok(Contact { endpoint, addresses })
+}
+
+/// Collective: every rank's contact on the verbs route, if `route` allows it and all their ports are
+/// on one kind of network.
+fn find_fabric(
+    everyone: &dyn Exchange,
+    cards: &[Card],
+    route: Route,
+) -> Result<Option<Vec<Contact>>> {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(C)]
+    struct Port {
+        contact: Contact,
+        /// 0 if it has none.
+        fabric: u64,
+    }
+    let forced = route == Route::Verbs;
+    if !forced && (route != Route::Auto || cards.iter().any(|card| card.verbs == 0)) {
+        return Ok(None);
+    }
+    let own = reach(cards).and_then(|reach| verbs::listen(reach, forced)).map(|port| {
+        port.map_or(Port::zeroed(), |(endpoint, addresses, fabric)| Port {
+            contact: Contact { endpoint, addresses },
+            fabric,
+        })
+    });
+    let ports = agree(everyone, own, any)?.near;
+    match ports.iter().position(|port| port.fabric == 0 || port.fabric != ports[0].fabric) {
+        None => Ok(Some(ports.iter().map(|port| port.contact).collect())),
+        Some(_) if !forced => Ok(None),
+        Some(rank) => {
+            let why =
+                "its RDMA port is on another kind of network than rank 0's; see `farside info`";
+            Err(unreachable(rank, Error::new(ErrorClass::Unreachable, why)))
+        }
+    }
 }
 
 /// On a node's first rank, connects to the node that it will signal first. So a network that does

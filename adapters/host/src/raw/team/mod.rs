@@ -14,7 +14,7 @@ pub(crate) use agree::{Agreed, Combine, Exchange, agree, agree_on, any};
 use farside_core::collective::{Failure, Tag, rounds};
 use farside_link::Station;
 use farside_shm::{Barrier, Group, Signal, lock};
-use roster::Roster;
+pub(crate) use roster::Roster;
 
 use super::{Communicator, Result};
 
@@ -105,6 +105,12 @@ fn tag(signal: Signal) -> Tag {
 }
 
 impl Team {
+    /// Its station and roster, if its nodes are joined by verbs.
+    pub(crate) fn over_verbs(&self) -> Option<(&Arc<Station>, &Arc<Roster>)> {
+        let abroad = self.abroad.as_ref().filter(|abroad| abroad.roster.verbs)?;
+        Some((&abroad.station, &abroad.roster))
+    }
+
     /// This process's rank.
     #[inline]
     pub fn rank(&self) -> usize {

@@ -9,6 +9,8 @@ use farside_link::{Directory, Link};
 use farside_shm::lock;
 use farside_tcp::{Addresses, Endpoint};
 
+use crate::verbs;
+
 /// How to call one rank.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -17,21 +19,24 @@ pub(super) struct Contact {
     pub(super) addresses: Addresses,
 }
 
-pub(super) struct Roster {
+pub(crate) struct Roster {
     /// Each rank's endpoint, and its place in `hosts`.
     members: Box<[(Endpoint, u32)]>,
     hosts: Box<[Addresses]>,
     /// The first rank of each node, in ascending order.
     pub(super) leaders: Box<[u32]>,
+    /// Whether the endpoints are those of the verbs route.
+    pub(super) verbs: bool,
 }
 
 impl Roster {
     /// The roster of the ranks with these `contacts`.
-    pub(super) fn shared(contacts: &[Contact], leaders: Vec<u32>) -> Arc<Self> {
+    pub(super) fn shared(contacts: &[Contact], leaders: Vec<u32>, verbs: bool) -> Arc<Self> {
         static ROSTERS: Mutex<Vec<Weak<Roster>>> = Mutex::new(Vec::new());
         let is_same = |roster: &Arc<Self>| {
             let tokens = roster.members.iter().map(|(endpoint, _)| endpoint.token());
             *roster.leaders == *leaders
+                && roster.verbs == verbs
                 && tokens.eq(contacts.iter().map(|contact| contact.endpoint.token()))
         };
         let mut rosters = lock(&ROSTERS);
@@ -52,10 +57,17 @@ impl Roster {
             members: members.collect(),
             hosts: hosts.into(),
             leaders: leaders.into(),
+            verbs,
         });
         rosters.push(Arc::downgrade(&roster));
-        farside_tcp::make_room_for(contacts.len());
+        // A verbs peer has a path each way besides, and that has a completion channel.
+        farside_tcp::make_room_for(contacts.len() * if verbs { 3 } else { 1 });
         roster
+    }
+
+    pub(crate) fn contact(&self, rank: usize) -> (&Endpoint, &Addresses) {
+        let (endpoint, host) = &self.members[rank];
+        (endpoint, &self.hosts[*host as usize])
     }
 }
 
@@ -65,12 +77,17 @@ impl Directory for Roster {
     }
 
     fn link(&self, rank: usize) -> &'static Link {
-        let (endpoint, host) = &self.members[rank];
-        farside_tcp::link(endpoint, &self.hosts[*host as usize])
+        let (endpoint, addresses) = self.contact(rank);
+        if self.verbs {
+            verbs::link(endpoint, addresses)
+        } else {
+            farside_tcp::link(endpoint, addresses)
+        }
     }
 
     fn dialled(&self, rank: usize) -> Option<&'static Link> {
-        farside_tcp::dialled(&self.members[rank].0)
+        let endpoint = &self.members[rank].0;
+        if self.verbs { verbs::dialled(endpoint) } else { farside_tcp::dialled(endpoint) }
     }
 
     fn rank_of(&self, origin: u64) -> Option<usize> {

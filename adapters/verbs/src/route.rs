@@ -1,0 +1,127 @@
+//! Joins the device to `farside-tcp`, which finds and authenticates peers, and to `farside-link`,
+//! which runs the engines and waits.
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
+
+use farside_link::{Driver, Interest, Link, Watcher};
+use farside_tcp::{Addresses, Endpoint, Reach};
+
+use crate::stream::channel_error;
+use crate::{Device, Path, Result, lock, setup, stats};
+
+/// Holds the newest path to one target. A thread that dials keeps only this locked.
+type Place = Mutex<Option<Arc<SharedPath>>>;
+
+/// By their target's token.
+static LINKS: Mutex<BTreeMap<u64, &'static Link>> = Mutex::new(BTreeMap::new());
+static PATHS: Mutex<BTreeMap<u64, Arc<Place>>> = Mutex::new(BTreeMap::new());
+/// The paths that may have requests which wait for the doorbell.
+static UNPOSTED: Mutex<Vec<Arc<SharedPath>>> = Mutex::new(Vec::new());
+/// Whether that has any. It changes under the list's lock, which orders everything else.
+static ANY_UNPOSTED: AtomicBool = AtomicBool::new(false);
+
+impl Device {
+    /// Listens for peers for as long as the process lives, unless it does already, and says where.
+    pub fn listen(&'static self, reach: Reach<'_>) -> Result<(Endpoint, Addresses)> {
+        fn admit(socket: TcpStream, origin: u64) {
+            // A connection that fails here is closed, and its caller reports that.
+            let serve = move |stream| drop(farside_link::serve(Box::new(stream), origin));
+            let _ = Device::opened().accept(socket, serve);
+        }
+        self.start()?;
+        let contact = farside_tcp::listen_for(admit, reach, self.hardware.patience)?;
+        farside_link::drive(self);
+        Ok(contact)
+    }
+}
+
+/// The link to a process that [listens](Device::listen) at `endpoint`. The first call begins to dial,
+/// and does not wait.
+///
+/// # Panics
+///
+/// Unless this process listens too.
+pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
+    lock(&LINKS).entry(endpoint.token()).or_insert_with(|| {
+        let (link, device) = (Link::new(&stats::OPERATIONS), Device::opened());
+        farside_tcp::call(endpoint, addresses, move |answered| match answered {
+            Ok((socket, offer)) => device.dial(socket, move |stream| {
+                link.connect(
+                    stream.map(|stream| (Box::new(stream) as _, offer)).map_err(channel_error),
+                );
+            }),
+            Err(error) => link.connect(Err(error)),
+        });
+        link
+    })
+}
+
+/// The link to `endpoint`, if it has been asked for.
+pub fn dialled(endpoint: &Endpoint) -> Option<&'static Link> {
+    lock(&LINKS).get(&endpoint.token()).copied()
+}
+
+/// A path that all of this process's windows and threads share.
+pub(crate) struct SharedPath {
+    pub(crate) path: Mutex<Path>,
+    /// Whether it is in [`UNPOSTED`]. Relaxed: the path's lock orders it.
+    listed: AtomicBool,
+}
+
+impl SharedPath {
+    /// The path to `endpoint`. If there is none, or it has failed, this waits for a new one.
+    pub(crate) fn to(endpoint: &Endpoint, addresses: &Addresses) -> Result<Arc<Self>> {
+        let place = Arc::clone(lock(&PATHS).entry(endpoint.token()).or_default());
+        let mut place = lock(&place);
+        if let Some(shared) = place.as_ref().filter(|shared| !lock(&shared.path).has_failed()) {
+            return Ok(Arc::clone(shared));
+        }
+        let (answer, answered) = mpsc::channel();
+        farside_tcp::call(endpoint, addresses, move |outcome| drop(answer.send(outcome)));
+        let (socket, _) = answered.recv().expect("every call ends").map_err(setup::gone)?;
+        let path = Mutex::new(Path::dial(Device::opened(), socket)?);
+        Ok(Arc::clone(place.insert(Arc::new(Self { path, listed: false.into() }))))
+    }
+
+    /// Leaves the requests to the next flush or wait. The caller holds the path's lock.
+    #[inline]
+    pub(crate) fn post_later(self: &Arc<Self>) {
+        if !self.listed.load(Relaxed) {
+            self.listed.store(true, Relaxed);
+            let mut unposted = lock(&UNPOSTED);
+            unposted.push(Arc::clone(self));
+            ANY_UNPOSTED.store(true, Relaxed);
+        }
+    }
+}
+
+impl Driver for Device {
+    fn send(&self) {
+        if ANY_UNPOSTED.load(Relaxed) {
+            let mut unposted = lock(&UNPOSTED);
+            // A thread that holds a path may be waiting on it. A failure shows at the next completion.
+            unposted.retain(|shared| {
+                let Ok(mut path) = shared.path.try_lock() else { return true };
+                shared.listed.store(false, Relaxed);
+                let _ = path.dispatch(false);
+                false
+            });
+            ANY_UNPOSTED.store(!unposted.is_empty(), Relaxed);
+        }
+    }
+
+    fn poll(&self, turn: &mut dyn FnMut(Watcher, Interest)) {
+        let mut ready = [None; 16];
+        let count = self.inbox.try_open().map_or(0, |mut inbox| inbox.ready(false, &mut ready));
+        ready[..count].iter().flatten().for_each(|&(watcher, interest)| turn(watcher, interest));
+    }
+
+    fn arm(&self) -> Option<BorrowedFd<'_>> {
+        self.hardware.events.clear();
+        self.inbox.open().arm().then(|| self.hardware.events.descriptor())
+    }
+}
