@@ -371,6 +371,7 @@ impl<T> Epoch<'_, T, Passive> {
     /// [`flush`](Self::flush) for every rank.
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
-        self.window.flush_all()
+        // Other threads' epochs are theirs to complete: their locks may not be held yet.
+        self.only.map_or_else(|| self.window.flush_all(), |rank| self.window.flush(rank))
     }
 }

@@ -306,7 +306,11 @@ impl Link {
     /// Sends what the channel takes now. The rest follows when a poll finds room.
     #[inline]
     pub(crate) fn send(&self, end: &mut End) {
+        let was_blocked = end.blocked;
         self.step(end, End::send);
+        if was_blocked && !end.blocked {
+            wait::wake();
+        }
     }
 
     /// Leaves the requests to the next flush or wait.

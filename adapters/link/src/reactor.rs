@@ -24,7 +24,7 @@ use crate::hot::Hot;
 use crate::inbound::{self, Inbound};
 use crate::link::{self, Link};
 use crate::port::Port;
-use crate::{Driver, driver, remote};
+use crate::{Driver, driver, remote, station};
 
 /// The polls after which other threads tell the progress thread to stand back.
 const POLLS_TO_TAKE_OVER: u32 = 64;
@@ -245,10 +245,9 @@ impl Reactor {
         loop {
             let (attending, start) = (self.attending.load(Relaxed), Instant::now());
             self.polls.store(0, Relaxed);
-            let nudged = self.sleep(
-                attending,
-                if attending { period.saturating_sub(start - checked) } else { nap },
-            );
+            let rest = if attending { period.saturating_sub(start - checked) } else { nap };
+            let grace = station::fail_windows_of_ended().unwrap_or(rest);
+            let nudged = self.sleep(attending, rest.min(grace));
             let brisk = (BRISK * self.polls.load(Relaxed).saturating_sub(4)) > start.elapsed();
             if attending {
                 self.turn(true);

@@ -40,6 +40,8 @@ struct Attempt {
     token: Option<Token>,
     /// When the address counts as silent.
     deadline: Instant,
+    /// How often a dismissal may still put that off.
+    renewals: u8,
     pause: Duration,
     error: Option<io::Error>,
 }
@@ -146,7 +148,8 @@ impl Attempt {
             error.kind(),
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
         );
-        if dismissed && self.error.is_none() {
+        if dismissed && let Some(renewals) = self.renewals.checked_sub(1) {
+            self.renewals = renewals;
             self.deadline = now + context.timeout.silence();
         }
         let is_final =
@@ -210,6 +213,7 @@ impl Dialler {
             stage: Stage::Due(now + place * STAGGER),
             token: None,
             deadline: now + context.timeout.silence(),
+            renewals: 8,
             pause: FIRST_PAUSE,
             error: None,
         });

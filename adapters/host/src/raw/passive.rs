@@ -42,7 +42,7 @@ impl Window {
                 let locks = self.locks()?;
                 farside_link::settle_deferred_lock();
                 match locks.get(target.seat as usize) {
-                    Some(lock) => lock.acquire(kind, &self.team.group)?,
+                    Some(lock) => self.team.told(lock.acquire(kind, &self.team.group))?,
                     None => target.remote.iter().for_each(|remote| remote.lock(kind)),
                 }
             }
@@ -76,7 +76,8 @@ impl Window {
             Some(kind) => {
                 let locks = self.locks()?;
                 farside_link::settle_deferred_lock();
-                locks.iter().try_for_each(|lock| lock.acquire(kind, &self.team.group))?
+                self.team
+                    .told(locks.iter().try_for_each(|lock| lock.acquire(kind, &self.team.group)))?
             }
             None => fence(SeqCst),
         }

@@ -17,6 +17,7 @@ pub use claim::settle_deferred_lock;
 use farside_core::engine::{Control, Notice};
 use farside_core::transfer::{Action, Walkable};
 use farside_core::window::Handle;
+use farside_core::wire::Reason;
 use farside_shm::{Error, Result};
 
 use crate::Link;
@@ -35,7 +36,7 @@ pub trait Overseer: Send + Sync {
         self.wait_on(rank, &mut || false).expect_err("only a failure ends the wait")
     }
 
-    /// The error for a call whose [`Bypass`] to `rank` has failed, as `why` says.
+    /// The error for a call that found the part of `rank` gone, or its [`Bypass`] failed, as `why` says.
     fn lose(&self, _rank: usize, why: Error) -> Error {
         why
     }
@@ -209,9 +210,12 @@ impl Remote {
             Notice::Refused(refused) if !refused.is_of_lock() => Some(refused),
             _ => None,
         });
-        // A target that has given the window up refuses everything, and that is the error to report.
-        refused.map_or(Ok(()), |refused| {
-            self.overseer.check().and(Err(refused.error(self.rank).into()))
+        let Some(refused) = refused else { return Ok(()) };
+        let error = refused.error(self.rank).into();
+        Err(match refused.0.reason {
+            // The origin has checked the size, so the target has given the window up.
+            Reason::OutOfRange | Reason::StaleWindow => self.overseer.lose(self.rank, error),
+            _ => error,
         })
     }
 }

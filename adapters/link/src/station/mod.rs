@@ -1,6 +1,7 @@
 //! This rank's place in a window or a job that spans nodes: what origins reach under its name, the
 //! signals that come for it, and the spreading of a failure.
 
+mod ended;
 mod serving;
 mod signals;
 
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Instant;
 
+pub(crate) use ended::{fail_windows_of_ended, note_ended};
 use farside_core::ErrorClass;
 use farside_core::collective::{self, Failure, Fate, Health, Tag};
 use farside_core::engine::Control;
@@ -46,6 +48,9 @@ pub trait Directory: Send + Sync {
 
     /// That link, if it has been dialled.
     fn dialled(&self, rank: usize) -> Option<&'static Link>;
+
+    /// A rank of each node that the node of `leader` passes word of a failure to, so that all hear.
+    fn heralds(&self, leader: usize) -> Vec<usize>;
 
     /// The rank of the process that a channel is [served](crate::serve) for.
     fn rank_of(&self, origin: u64) -> Option<usize>;
@@ -108,7 +113,7 @@ impl Station {
             return;
         }
         if self.check().is_err() {
-            self.drain(self.partners(), Some(Instant::now() + WATCH_PERIOD));
+            self.drain(self.heralds(), Some(Instant::now() + WATCH_PERIOD));
         }
         stations_mut().remove(&self.name.0);
     }
@@ -138,12 +143,16 @@ impl Station {
         collective::rounds(self.rank, self.directory.size()).map(|round| round.to)
     }
 
+    fn heralds(&self) -> impl Iterator<Item = usize> + use<> {
+        self.directory.heralds(self.group.ranks()[0]).into_iter()
+    }
+
     /// Refuses if the window has failed, and then sees that the other nodes learn of it.
     pub fn check(&self) -> Result<()> {
         let Some(failure) = self.group.failure() else { return Ok(()) };
         if !self.spread.swap(true, Relaxed) {
             // One who misses this finds out by probing.
-            for rank in self.partners().filter(|&rank| self.group.seat_of(rank).is_none()) {
+            for rank in self.heralds() {
                 self.try_signal(Tag::Failure, rank, &failure.encode().to_le_bytes());
             }
         }

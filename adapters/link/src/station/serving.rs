@@ -86,6 +86,12 @@ impl Served<'_> {
         self.part.map_or(Span::EMPTY, |part| Span { start: part.pointer(range.start), len })
     }
 
+    #[cold]
+    fn look_for_failure(&self) -> Option<Failure> {
+        self.station.group.look_for_dead();
+        self.station.group.failure().inspect(|&failure| self.serving.fail(self.station, failure))
+    }
+
     fn release(&self, kind: Option<LockKind>) {
         let Station { lock, group, .. } = &**self.station;
         lock.get().inspect(|lock| lock.leave(kind, group, group.own_seat()));
@@ -124,7 +130,9 @@ impl Exposed for Served<'_> {
     unsafe fn apply(&self, action: Action, kernel: Kernel, piece: &Piece) -> Result<()> {
         let Some(part) = self.part else { return Ok(()) };
         // SAFETY: the engine has checked the piece, and `quiesce` waits for `serving`.
-        unsafe { part.apply(action, kernel, piece) }
+        let applied = unsafe { part.apply(action, kernel, piece) };
+        // A rank of this node has died with the element locked. It is the one to name.
+        applied.inspect_err(|_| _ = self.look_for_failure())
     }
 
     fn request_lock(&self, kind: LockKind) -> Option<Ticket> {
@@ -161,12 +169,8 @@ impl Exposed for Served<'_> {
         self.serving.probes.update(|probes| probes + 1);
         // The origin may be waiting for a lock that a rank of this node held when it died.
         let group = &self.station.group;
-        group.look_for_dead();
-        match group.failure() {
-            Some(failure) => {
-                self.serving.fail(self.station, failure);
-                Health::Failed(failure)
-            }
+        match self.look_for_failure() {
+            Some(failure) => Health::Failed(failure),
             None if group.has_left(group.own_seat()) => Health::Leaving,
             None => Health::Well,
         }

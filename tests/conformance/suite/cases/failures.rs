@@ -18,6 +18,10 @@ pub fn cases() -> Vec<Case> {
         Case::once(a_panic_in_an_epoch_hangs_nobody)
             .at(&[3])
             .losing("rank 1 exited with status 101"),
+        Case::once(a_rank_that_polls_learns_of_a_death_while_the_others_compute)
+            .at(&[8])
+            .losing(KILLED),
+        Case::once(a_window_that_is_given_up_fails_on_every_node).at(&[3, 8]),
         Case::once(an_early_return_hangs_nobody).at(&[2, 8]),
         Case::once(a_stopped_rank_is_waited_for).at(&[2]),
         Case::once(test_notices_an_origin_that_left).at(&[3]),
@@ -95,6 +99,46 @@ fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
             });
         }
     });
+    Ok(())
+}
+
+fn a_rank_that_polls_learns_of_a_death_while_the_others_compute(world: &World) -> Result {
+    outlast_sigterm()?;
+    let (window, noticed) =
+        (doomed(world, Flavor::Allocate)?, Box::leak(Box::new(Board::new(world)?)));
+    window.lock_all(NONE)?;
+    window.flush(4)?;
+    window.unlock_all()?;
+    world.barrier()?;
+    match world.rank() {
+        1 => raise(Signal::SIGKILL)?,
+        4 => {
+            refused(std::iter::repeat(()).try_for_each(|()| window.sync()), ProcFailed, DIED);
+            noticed.raise();
+        }
+        _ => noticed.await_count(1),
+    }
+    Ok(())
+}
+
+/// Rank 1 leads no node on the mixed route, and nobody else calls into the window.
+fn a_window_that_is_given_up_fails_on_every_node(world: &World) -> Result {
+    let (window, step) =
+        (world.raw_allocate(Memory::Allocate { size: 1 }, 1, &[])?, Board::new(world)?);
+    if world.rank() == 1 {
+        window.lock(Exclusive, world.last(), NONE).and(window.flush(world.last()))?;
+        drop(window);
+        step.raise();
+        step.await_count(2);
+        return Ok(());
+    }
+    step.await_count(1);
+    if world.rank() == world.last() {
+        let held = window.lock(Exclusive, world.last(), NONE);
+        refused(held, ProcFailed, "rank 1 has left while others still needed it");
+        step.raise();
+    }
+    step.await_count(2);
     Ok(())
 }
 

@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, a_reader_never_sees_a_writer_at_work).at(&[2, 3, 8]),
         Case::each(Flavor::TYPED, locks_are_granted_in_turn_and_readers_together).at(&[3, 8]),
         Case::each(Flavor::TYPED, lock_alls_do_not_deadlock_behind_writers).at(&[8]),
+        Case::once(a_flush_of_all_waits_for_no_other_threads_lock).at(&[2]),
         Case::each(Flavor::TYPED, locks_on_different_ranks_nest).at(&[2, 3, 8]),
         Case::each(Flavor::TYPED, a_lock_all_sends_nothing_to_untouched_ranks).at(&[3]),
     ]
@@ -146,6 +147,26 @@ fn lock_alls_do_not_deadlock_behind_writers(world: &World, flavor: Flavor) -> Re
     }
     world.barrier()?;
     assert_eq!(parts.local(&mut window)?[0], [5, 0, 0, 0, 0, 0, 0, 2][rank]);
+    Ok(())
+}
+
+fn a_flush_of_all_waits_for_no_other_threads_lock(world: &World) -> Result {
+    let (mut window, step, right) = (world.create(vec![0u8])?, Board::new(world)?, world.right());
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            step.await_count(2);
+            step.raise();
+            window.lock(Exclusive, right, |epoch| epoch.put(&[1], right, 0))
+        });
+        let own = window.lock(Exclusive, world.rank(), |epoch| {
+            step.raise();
+            step.await_count(4);
+            (0..1000).try_for_each(|_| epoch.flush_all())
+        });
+        own.and(other.join().expect("no panic"))
+    })?;
+    world.barrier()?;
+    assert_eq!(window.local()?[0], 1);
     Ok(())
 }
 

@@ -157,9 +157,9 @@ impl Team {
                 if let Some(roster) = roster {
                     let name = Handle(proposals.all.name as u32);
                     let station = Station::open(name, join()?, Arc::clone(roster) as _);
-                    let node = roster.leaders.binary_search(&(rank as u32)).ok();
+
                     team.abroad =
-                        station.map(|station| Abroad::new(station, Arc::clone(roster), node));
+                        station.map(|station| Abroad::new(station, Arc::clone(roster), rank));
                 }
                 Ok(team)
             });
@@ -224,9 +224,6 @@ fn find_fabric(
 /// On a node's first rank, connects to the node that it will signal first. So a network that does
 /// not work shows while the ranks can still agree on that.
 fn try_network(roster: &Roster, rank: usize) -> Result<()> {
-    let Ok(node) = roster.leaders.binary_search(&(rank as u32)) else { return Ok(()) };
-    let first = farside_core::collective::rounds(node, roster.leaders.len()).take(1);
-    first.map(|round| roster.leaders[round.to] as usize).try_for_each(|leader| {
-        roster.link(leader).connected().map_err(|why| unreachable(leader, why))
-    })
+    let Some((leader, _)) = roster.rounds(rank).next() else { return Ok(()) };
+    roster.link(leader).connected().map_err(|why| unreachable(leader, why))
 }

@@ -51,22 +51,19 @@ pub struct Team {
 struct Abroad {
     station: Arc<Station>,
     roster: Arc<Roster>,
-    /// On a leader, its node's number.
-    node: Option<usize>,
+    rank: usize,
     /// What the last poll found wrong.
     suspect: Mutex<Option<Failure>>,
 }
 
 impl Abroad {
-    fn new(station: Arc<Station>, roster: Arc<Roster>, node: Option<usize>) -> Self {
-        Self { station, roster, node, suspect: Mutex::new(None) }
+    fn new(station: Arc<Station>, roster: Arc<Roster>, rank: usize) -> Self {
+        Self { station, roster, rank, suspect: Mutex::new(None) }
     }
 
     /// For each round among the leaders, the rank to signal and the one to wait for.
     fn rounds(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
-        let leader = |node: usize| self.roster.leaders[node] as usize;
-        let all = self.node.into_iter().flat_map(|node| rounds(node, self.roster.leaders.len()));
-        all.map(move |round| (leader(round.to), leader(round.from)))
+        self.roster.rounds(self.rank)
     }
 
     /// On a leader, combines `value` with every other's. `meanwhile` runs after the first signal.
@@ -145,6 +142,7 @@ impl Team {
     }
 
     /// Refuses if the team has failed, and then sees that the other nodes learn of it.
+    #[inline(never)]
     pub(crate) fn check(&self) -> Result<()> {
         self.station().map_or_else(|| self.group.check(), |station| station.check())
     }
@@ -185,7 +183,8 @@ impl Team {
     }
 
     /// Passes on an outcome, and to the other nodes a failure that this one has seen.
-    fn told<T>(&self, outcome: Result<T>) -> Result<T> {
+    #[inline(always)]
+    pub(crate) fn told<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|_| drop(self.check()))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::{Pod, Zeroable};
+use farside_core::collective::rounds;
 use farside_link::{Directory, Link};
 use farside_shm::lock;
 use farside_tcp::{Addresses, Endpoint};
@@ -24,7 +25,7 @@ pub(crate) struct Roster {
     members: Box<[(Endpoint, u32)]>,
     hosts: Box<[Addresses]>,
     /// The first rank of each node, in ascending order.
-    pub(super) leaders: Box<[u32]>,
+    leaders: Box<[u32]>,
     /// Whether the endpoints are those of the verbs route.
     pub(super) verbs: bool,
 }
@@ -65,6 +66,13 @@ impl Roster {
         roster
     }
 
+    /// If `rank` is a leader: for each round among the leaders, whom it signals and whom it waits for.
+    pub(super) fn rounds(&self, rank: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+        let node = self.leaders.binary_search(&(rank as u32)).ok();
+        let all = node.into_iter().flat_map(|node| rounds(node, self.leaders.len()));
+        all.map(|round| (self.leaders[round.to] as usize, self.leaders[round.from] as usize))
+    }
+
     pub(crate) fn contact(&self, rank: usize) -> (&Endpoint, &Addresses) {
         let (endpoint, host) = &self.members[rank];
         (endpoint, &self.hosts[*host as usize])
@@ -88,6 +96,10 @@ impl Directory for Roster {
     fn dialled(&self, rank: usize) -> Option<&'static Link> {
         let endpoint = &self.members[rank].0;
         if self.verbs { verbs::dialled(endpoint) } else { farside_tcp::dialled(endpoint) }
+    }
+
+    fn heralds(&self, leader: usize) -> Vec<usize> {
+        self.rounds(leader).map(|(to, _)| to).collect()
     }
 
     fn rank_of(&self, origin: u64) -> Option<usize> {
