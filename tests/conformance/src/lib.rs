@@ -16,6 +16,8 @@ macro_rules! refused {
             "let job = farside::Job::join()?;\n",
             "let mut window = job.allocate::<u8>(1)?;\n",
             "let mut data = [0u8];\n",
+            "let team = farside::global::Team::new(&job)?;\n",
+            "let segment = team.allocate::<u8>(1)?;\n",
             $body, "\n",
             "Ok::<(), farside::Error>(())\n",
             "```",
@@ -53,12 +55,32 @@ refused! {
         wrong: "job.expose(&mut data, |window| Ok(data[0]))?;"
     }
     a_window_that_outlives_its_job {
-        right: "drop(window); drop(job);",
-        wrong: "drop(job); drop(window);"
+        right: "drop(segment); drop(team); drop(window); drop(job);",
+        wrong: "drop(segment); drop(team); drop(job); drop(window);"
     }
     a_window_that_outlives_its_scope {
         right: "job.expose(&mut data, |exposed| Ok(std::mem::swap(&mut exposed.len(), &mut window.len())))?;",
         wrong: "job.expose(&mut data, |exposed| Ok(std::mem::swap(exposed, &mut window)))?;"
+    }
+    a_segment_that_outlives_its_team {
+        right: "drop(segment); drop(team);",
+        wrong: "drop(team); drop(segment);"
+    }
+    a_view_that_outlives_its_segment {
+        right: "let view = segment.view(); view.load(0); drop(segment);",
+        wrong: "let view = segment.view(); drop(segment); view.load(0);"
+    }
+    reading_a_batchs_result_before_it_has_arrived {
+        right: "team.batch(|batch| { let get = batch.get(&mut data, segment.own())?; Ok(get.wait()?[0]) })?;",
+        wrong: "team.batch(|batch| { let get = batch.get(&mut data, segment.own())?; Ok(data[0]) })?;"
+    }
+    a_batchs_get_into_a_local_of_the_closure {
+        right: "team.batch(|batch| { let mut local = [0]; team.get(&mut local, segment.own()) })?;",
+        wrong: "team.batch(|batch| { let mut local = [0]; batch.get(&mut local, segment.own()).map(drop) })?;"
+    }
+    a_batch_in_another_thread {
+        right: "team.batch(|batch| std::thread::scope(|s| s.spawn(|| team.flush()).join().unwrap()))?;",
+        wrong: "team.batch(|batch| std::thread::scope(|s| s.spawn(|| batch.flush()).join().unwrap()))?;"
     }
     an_element_with_invalid_bit_patterns {
         right: "job.allocate::<farside::Bool>(1)?;",
