@@ -48,16 +48,19 @@ every_rank_reported() {
 }
 served_no_window() { every_rank_reported && expect '(host_)?windows' -eq 0; }
 served_windows() { every_rank_reported && expect windows -gt 0 && expect host_windows -eq 0; }
-served_operations() { served_windows && expect '[a-z_]+_operations' -gt 0; }
+served_operations() { served_windows && expect '[a-z_]+_operations' -gt 0 && took_the_route; }
+# A rank's own memory and shared windows stay mapped on every route, so some programs send nothing.
+took_the_route() { [[ ${ROUTE-} != tcp ]] || expect '(ring|cross_memory)_operations' -eq 0; }
 
 # run_case NAME RANKS SECONDS CHECKS COMMAND...
 # CHECKS names functions like those above. COMMAND runs with farside preloaded, unless the caller sets
-# PRELOAD=false, and must exit with 0, unless it sets ABORTS=true.
+# PRELOAD=false, and must exit with 0, unless it sets ABORTS=true. ROUTE, if set, is forced.
 run_case() {
-    local name="$HOST $1" RANKS=$2 limit=$(($3 < LIMIT ? $3 : LIMIT)) checks=$4
+    local name="$HOST${ROUTE:+ $ROUTE} $1" RANKS=$2 limit=$(($3 < LIMIT ? $3 : LIMIT)) checks=$4
     wanted "$1" || return 0
     local OUT="$RUN/${name//[^[:alnum:]_.=-]/_}.out"
     local ERR=${OUT%.out}.err start=$SECONDS environment=(FARSIDE_STATS=1) status problem='' check
+    [[ -z ${ROUTE-} ]] || environment+=("FARSIDE_ROUTE=$ROUTE")
     ! $HOST_ALONE && ${PRELOAD:-true} && environment+=("LD_PRELOAD=$FARSIDE/libfarside_mpi.so")
 
     timeout --foreground -k 5 "$limit" "${MPIEXEC[@]}" -n "$RANKS" env "${environment[@]}" "${@:5}" \

@@ -17,6 +17,7 @@ Runs MPI programs on libfarside_mpi.so, and checks from its counters that farsid
   --host NAME     only this host; may be repeated: ${HOSTS[*]}
                   By default \`own\` runs on all five, and the other parts on the first two.
   --match REGEX   only the cases whose names match
+  --route NAME    run with FARSIDE_ROUTE=NAME: shm or tcp
   --limit SECONDS give no case longer than this
   --from DIR      take farside's binaries from DIR instead of building target/release
   --host-alone    run without farside, to see how the host itself does
@@ -38,16 +39,17 @@ refuse() {
     exit 2
 }
 
-QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 binaries='' parts=() hosts=()
+QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 ROUTE='' binaries='' parts=() hosts=()
 while (($#)); do
     case $1 in
     --quick) QUICK=true ;;
     --host-alone) HOST_ALONE=true ;;
-    --part | --host | --match | --limit | --from)
+    --part | --host | --route | --match | --limit | --from)
         (($# > 1)) || refuse "$1 needs a value"
         case $1 in
         --part) [[ $2 =~ ^(own|mpich|pool|mpi4py)$ ]] && parts+=("$2") ;;
         --host) [[ " ${HOSTS[*]} " == *" $2 "* ]] && hosts+=("$2") ;;
+        --route) [[ $2 =~ ^(shm|tcp)$ ]] && ROUTE=$2 ;;
         --match) MATCH=$2 ;;
         --limit) [[ $2 =~ ^[1-9][0-9]*$ ]] && LIMIT=$2 ;;
         --from) binaries=$2 ;;
