@@ -3,14 +3,16 @@
 
 use std::env::current_exe;
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use farside::{Job, LockKind, Op, Window};
 use farside_launch::Binding;
 
 use crate::{ALLOCATOR, Result};
 
-/// The windows that are weighed together.
-const WINDOWS: usize = 2;
+/// Longer than a rank waits before it probes the one that it waits for.
+const LATE: Duration = Duration::from_millis(500);
 
 /// Runs a job of each size, on TCP alone, and compares what their ranks report.
 pub fn compare(sizes: &[&str]) -> Result {
@@ -60,14 +62,18 @@ pub fn weigh() -> Result {
 
     let at_start = heap()?;
     let job = Job::over(&meeting)?;
-    // The first window also makes the connections, which belong to the job.
-    let _first = used_window(&job)?;
+    // Connections belong to the job, so make all that a slow barrier could need beforehand.
+    let first = used_window(&job)?;
+    for distance in (0..job.size().next_power_of_two().ilog2()).map(|step| 1 << step) {
+        let other = (job.rank() + distance) % job.size();
+        first.lock(LockKind::Shared, other, |epoch| epoch.get(&mut [0], other, 0))?;
+    }
     let before = heap()?;
-    let _others: [_; WINDOWS] = [used_window(&job)?, used_window(&job)?];
+    let _second = used_window(&job)?;
     let after = heap()?;
 
     let connections = farside::stats::read("connections").ok_or("no count of connections")?;
-    meeting.say("window", &((after - before) / WINDOWS).to_string());
+    meeting.say("window", &(after - before).to_string());
     meeting.say("job", &(before - at_start).to_string());
     meeting.say("connections", &connections.to_string());
     Ok(())
@@ -81,6 +87,10 @@ fn used_window(job: &Job) -> Result<Window<'_, usize>> {
     let mut window = job.with_hints(hints).allocate::<usize>(3)?;
     window.lock(LockKind::Exclusive, right, |epoch| epoch.put(&[rank], right, 0))?;
     window.lock_all(|epoch| epoch.accumulate(&[rank], Op::Sum, right, 1))?;
+    // In a large job on few cores every wait is long, so the small job's must be too.
+    if rank == 0 {
+        thread::sleep(LATE);
+    }
     // The fence waits for every rank's passive epochs, which an exposure epoch may not overlap.
     window.fence(|_| Ok(()))?;
     window.exchange(&[left], &[right], |epoch| epoch.put(&[rank], right, 2))?;

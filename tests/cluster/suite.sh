@@ -1,0 +1,116 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# `tests/run cluster`: reads the options, builds farside, and runs each case on a network of its own.
+set -uo pipefail
+
+usage() {
+    cat <<END
+usage: tests/run cluster [OPTION...]
+
+Runs farside over TCP, between four hosts that are network namespaces. It needs root, or sudo.
+
+  --quick         a sample of each part
+  --part NAME     only this part; may be repeated
+                    interfaces   IPv4, IPv6, hosts with several interfaces, FARSIDE_INTERFACE
+                    faults       killed ranks, cut links, partitions and vanished hosts
+                    launchers    Rust and MPI programs under mpiexec, mpirun and srun
+                    conformance  the conformance suite: plain, with loss, and with delay
+                    mpich        MPICH's RMA tests with FARSIDE_ROUTE=tcp
+                    scale        a window's state at 64 and at 512 processes
+  --match REGEX   only the cases whose names match
+  --ranks N       \`scale\` compares 64 processes with N; 4,096 take about 15 GB
+  --from DIR      take farside's binaries from DIR instead of building target/release
+END
+}
+
+CLUSTER=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+ROOT=$(realpath "$CLUSTER/../..")
+HERE=$ROOT/tests/mpi
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+PARTS=(interfaces faults launchers conformance mpich scale)
+source "$CLUSTER/../hosts.sh"
+source "$CLUSTER/../mpi/case.sh"
+source "$CLUSTER/../mpi/mpich.sh"
+source "$CLUSTER/parts.sh"
+
+refuse() {
+    echo "tests/run cluster: $1" >&2
+    usage >&2
+    exit 2
+}
+
+QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 SCALE='' binaries='' parts=()
+while (($#)); do
+    case $1 in
+    --quick) QUICK=true ;;
+    --part | --match | --ranks | --from)
+        (($# > 1)) || refuse "$1 needs a value"
+        case $1 in
+        --part) [[ $2 != *' '* && " ${PARTS[*]} " == *" $2 "* ]] && parts+=("$2") ;;
+        --match) MATCH=$2 ;;
+        --ranks) [[ $2 =~ ^[1-9][0-9]{1,4}$ ]] && SCALE=$2 ;;
+        --from) binaries=$2 ;;
+        esac || refuse "'$2' is not a valid ${1#--}"
+        shift
+        ;;
+    -h | --help) usage && exit ;;
+    *) refuse "unknown option '$1'" ;;
+    esac
+    shift
+done
+((${#parts[@]})) || parts=("${PARTS[@]}")
+
+# Holds this run's logs, and copies of the binaries that a rebuild cannot change under it.
+mkdir -p "$TARGET/cluster-tests" && RUN=$(mktemp -d "$TARGET/cluster-tests/run.XXXX") || exit
+export FARSIDE=$RUN/bin
+trap 'rm -rf "$FARSIDE"; rmdir --ignore-fail-on-non-empty "$RUN"' EXIT
+trap 'exit 130' INT TERM
+
+take_binaries() {
+    if [[ -z $binaries ]]; then
+        binaries=$TARGET/release
+        (cd "$ROOT" && cargo build --release) || return
+    fi
+    mkdir "$FARSIDE" && cp "$binaries"/{libfarside_mpi.so,farside,cluster-ranks} "$FARSIDE"
+}
+
+# isolated NAME SECONDS FUNCTION [ARGUMENT...]: a case, which passes if FUNCTION succeeds.
+#
+# It has its own network, mounts and process numbers, so it can reach nothing else, and the kernel
+# removes all that it made when its first process ends. That process dies with this shell.
+isolated() {
+    wanted "$1" || return 0
+    local log="$RUN/${1//[^[:alnum:]_.=-]/_}.log" start=$SECONDS tied=(setpriv --pdeathsig KILL) root=() status
+    ((EUID == 0)) || root=(sudo --preserve-env env "PATH=$PATH:/usr/sbin")
+    "${tied[@]}" "${root[@]}" timeout --foreground -s KILL "$2" "${tied[@]}" \
+        unshare --net --uts --ipc --pid --mount-proc --kill-child bash "$CLUSTER/sandbox.sh" "${@:3}" \
+        </dev/null >"$log" 2>&1 &
+    wait $!
+    status=$?
+    if ((status == 0)); then
+        PASSED=$((PASSED + 1))
+        echo "ok   $1 ($((SECONDS - start)) s)$(sed -n 's/^note:/:/p' "$log")"
+        rm "$log"
+    elif ((SECONDS - start >= $2)); then
+        fail "$1" "still running after $2 s" "$log"
+    else
+        fail "$1" "exit status $status" "$log"
+    fi
+}
+
+run_parts() {
+    local part before_passed before_failed start totals=()
+    for part in "${parts[@]}"; do
+        before_passed=$PASSED before_failed=$FAILED start=$SECONDS
+        "cases_of_$part"
+        totals+=("$part" $((PASSED - before_passed)) $((FAILED - before_failed)) $((SECONDS - start)))
+    done
+    echo
+    printf '%-12s %4d ok %4d not ok %5d s\n' "${totals[@]}"
+}
+
+if prepare "install the network tools" debian_packages iproute2 nftables && prepare "build farside" take_binaries; then
+    run_parts
+fi
+((PASSED + FAILED)) || echo "no case matches '$MATCH'"
+echo "$PASSED passed, $FAILED failed"
+((PASSED > 0 && FAILED == 0))
