@@ -27,5 +27,8 @@ pub use driver::{Driver, Watcher, drive, nudge};
 pub use inbound::{OFFER, serve};
 pub use link::Link;
 pub use reactor::{Interest, poll, start};
-pub use remote::{AnyPieces, Arrival, Bypass, Operation, Overseer, Remote, settle_deferred_lock};
+pub use remote::{
+    AnyPieces, Arrival, Bypass, Operation, Overseer, Remote, may_have_deferred_lock,
+    settle_deferred_lock,
+};
 pub use station::{Directory, Station, quiesce};

@@ -314,6 +314,12 @@ impl Group {
         Failure::decode(self.header.failure.0.load(Relaxed))
     }
 
+    /// Whether it has.
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.header.failure.0.load(Relaxed) != 0
+    }
+
     /// Refuses if the group has failed.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
@@ -322,7 +328,7 @@ impl Group {
         fn refuse(group: &Group) -> Result<()> {
             group.failure().map_or(Ok(()), |failure| Err(failure.into()))
         }
-        if self.header.failure.0.load(Relaxed) == 0 { Ok(()) } else { refuse(self) }
+        if self.has_failed() { refuse(self) } else { Ok(()) }
     }
 
     /// Waits for every rank. One thread of each process calls it at a time.

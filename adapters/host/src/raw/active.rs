@@ -19,6 +19,10 @@ impl Window {
 
     pub(crate) fn fence_at(&self, barrier: Barrier, assertions: Assertions) -> Result<()> {
         self.epochs.check_fence(assertions, self.any_locked())?;
+        if !self.messaged {
+            self.epochs.fenced(assertions);
+            return self.team.group.barrier(barrier);
+        }
         // The barrier's first signal follows the operations on its link, so it need not wait for them.
         let first = self.team.first_signalled().and_then(|rank| self.targets.used(rank));
         let rest = self

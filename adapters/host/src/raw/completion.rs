@@ -19,6 +19,14 @@ impl Window {
     /// Waits until the results of this process's operations on `rank` are in place, in any epoch.
     #[inline(always)]
     pub fn complete_locally(&self, rank: usize) -> Result<()> {
+        match self.targets.at_hand(rank) {
+            Some(target) if !target.messaged => Ok(()),
+            _ => self.await_fetches(rank),
+        }
+    }
+
+    #[inline(never)]
+    fn await_fetches(&self, rank: usize) -> Result<()> {
         self.complete_at(self.targets.get(rank)?, false)
     }
 
@@ -38,7 +46,7 @@ impl Window {
         if target.messaged { self.complete_messages(target, remotely) } else { Ok(()) }
     }
 
-    #[inline(never)]
+    #[inline]
     fn complete_messages(&self, target: &Peer, remotely: bool) -> Result<()> {
         match &target.remote {
             Some(remote) => remote.complete(remotely),

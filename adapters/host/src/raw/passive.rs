@@ -1,4 +1,7 @@
 //! Passive-target synchronization: locks, flushes and sync.
+//!
+//! As with the operations, a call on one target first tries to finish inline, and leaves the rest,
+//! errors included, to a general form.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -21,6 +24,12 @@ impl Window {
         !self.no_locks.load(Relaxed)
     }
 
+    /// The target, if its operations are complete when issued.
+    #[inline(always)]
+    fn needs_no_message(&self, rank: usize) -> Option<&Peer> {
+        self.targets.at_hand(rank).filter(|target| !target.messaged)
+    }
+
     /// Releases `held`, if anything, on the rank in `seat`. Either way this is a full memory fence.
     #[inline(always)]
     fn release(&self, seat: usize, held: Option<LockKind>) {
@@ -34,6 +43,23 @@ impl Window {
     /// the data, and is held before a flush returns or this thread takes a further one.
     #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: usize, assertions: Assertions) -> Result<()> {
+        let group = &self.team.group;
+        if let Some(target) = self.targets.at_hand(rank)
+            && let Ok(Some(kind)) = self.epochs.check_lock(kind, rank, &target.access, assertions)
+            && let Some(locks) = self.locks.get().filter(|_| self.has_locks())
+            && let Some(lock) = locks.get(target.seat as usize)
+            && !group.has_failed()
+            && !farside_link::may_have_deferred_lock()
+        {
+            self.team.told(lock.acquire(kind, group))?;
+            self.epochs.locked(&target.access, Some(kind));
+            return Ok(());
+        }
+        self.general_lock(kind, rank, assertions)
+    }
+
+    #[inline(never)]
+    fn general_lock(&self, kind: LockKind, rank: usize, assertions: Assertions) -> Result<()> {
         let target = self.targets.get(rank)?;
         self.team.group.check()?;
         let wanted = self.epochs.check_lock(kind, rank, &target.access, assertions)?;
@@ -55,6 +81,18 @@ impl Window {
     /// Completes the operations on `rank`, and ends the epoch even if one of them failed.
     #[inline(always)]
     pub fn unlock(&self, rank: usize) -> Result<()> {
+        if let Some(target) = self.needs_no_message(rank)
+            && let Ok(held) = target.access.check_unlock(rank)
+        {
+            target.access.unlocked();
+            self.release(target.seat as usize, held);
+            return Ok(());
+        }
+        self.general_unlock(rank)
+    }
+
+    #[inline(never)]
+    fn general_unlock(&self, rank: usize) -> Result<()> {
         let target = self.targets.get(rank)?;
         let held = target.access.check_unlock(rank)?;
         if target.messaged {
@@ -102,13 +140,30 @@ impl Window {
     }
 
     #[inline(always)]
-    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<&Peer> {
+    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<()> {
+        let is_passive =
+            |target: &&Peer| self.epochs.check_passive(call, rank, &target.access).is_ok();
+        let Some(target) = self.needs_no_message(rank).filter(is_passive) else {
+            return self.general_flush(call, rank, remotely);
+        };
+        if remotely {
+            target.unflushed.flush();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn general_flush(&self, call: &'static str, rank: usize, remotely: bool) -> Result<()> {
         let target = self.targets.get(rank)?;
         self.epochs.check_passive(call, rank, &target.access)?;
         if target.messaged && remotely && self.epochs.locks_what_it_touches() {
             target.remote.iter().for_each(|remote| remote.touch());
         }
-        self.complete_at(target, remotely).map(|()| target)
+        self.complete_at(target, remotely)?;
+        if remotely {
+            target.unflushed.flush();
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -120,8 +175,7 @@ impl Window {
     /// Completes the operations on `rank` there.
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        self.flush_one("flush", rank, true)?.unflushed.flush();
-        Ok(())
+        self.flush_one("flush", rank, true)
     }
 
     /// Completes all operations at their targets.
@@ -136,7 +190,7 @@ impl Window {
     /// Completes the operations on `rank` here: their results are in place.
     #[inline(always)]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        self.flush_one("flush-local", rank, false).map(drop)
+        self.flush_one("flush-local", rank, false)
     }
 
     /// Completes all operations here.

@@ -156,6 +156,13 @@ impl Targets {
         self.run.iter().chain(self.others.iter().map(|(_, peer)| peer))
     }
 
+    /// Whether `test` holds for any of those.
+    #[inline(always)]
+    pub(super) fn any(&self, test: impl Fn(&Peer) -> bool) -> bool {
+        self.run.iter().any(&test)
+            || (self.far.is_some() && self.others.iter().any(|(_, peer)| test(peer)))
+    }
+
     /// The ranks of other nodes that have been used.
     pub(super) fn touched(&self) -> impl Iterator<Item = usize> {
         self.others.iter().filter_map(|(rank, peer)| peer.remote.as_ref().map(|_| rank))

@@ -79,7 +79,7 @@ impl Window {
 
     /// Whether a lock epoch on any single target is open.
     pub(super) fn any_locked(&self) -> bool {
-        self.targets.iter().any(|target| target.access.is_locked())
+        self.targets.any(|target| target.access.is_locked())
     }
 
     /// This process's rank.

@@ -106,22 +106,22 @@ pub(crate) fn advance_claims() -> Duration {
     if ANY.load(Relaxed) { advance_all() } else { Duration::MAX }
 }
 
+/// Whether [`settle_deferred_lock`] may have anything to do.
+#[inline(always)]
+pub fn may_have_deferred_lock() -> bool {
+    ANY.load(Relaxed)
+}
+
 /// Waits until this thread holds the lock that it last deferred, so that a further one is taken in
 /// the program's order. If that fails, its own window reports it.
-#[inline(always)]
 pub fn settle_deferred_lock() {
-    #[cold]
-    #[inline(never)]
-    fn settle() {
+    if may_have_deferred_lock() {
         let this = Some(std::thread::current().id());
         let own = |(remote, maker): &(Arc<Remote>, _)| {
             (*maker == this && !remote.is_settled()).then(|| Arc::clone(remote))
         };
         let deferred = lock(&CLAIMS).iter().find_map(own);
         let _ = deferred.map(|remote| remote.settle());
-    }
-    if ANY.load(Relaxed) {
-        settle();
     }
 }
 

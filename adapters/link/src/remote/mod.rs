@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 pub use arrival::Arrival;
 pub use bypass::{AnyPieces, Bypass, Operation};
 pub(crate) use claim::advance_claims;
-pub use claim::settle_deferred_lock;
+pub use claim::{may_have_deferred_lock, settle_deferred_lock};
 use farside_core::engine::{Control, Notice};
 use farside_core::transfer::{Action, Walkable};
 use farside_core::window::Handle;
