@@ -5,10 +5,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use farside_core::ErrorClass;
 
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// The number after `key` in a file of one key and value to a line.
 fn field(text: &str, key: &str) -> Option<u64> {
@@ -48,7 +50,19 @@ pub fn available() -> Option<u64> {
 /// Refuses `bytes` more if they cannot be backed beside the `untouched` bytes that were
 /// handed out earlier and have no pages yet.
 pub(crate) fn check(bytes: u64, untouched: u64) -> Result<()> {
-    match available().map(|room| room.saturating_sub(untouched)) {
+    // A look takes a tenth of a millisecond. One this recent still settles a request that is far
+    // from the limit.
+    const RECENT: Duration = Duration::from_millis(10);
+    static LAST: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
+    let ample = |(when, room): (Instant, u64)| {
+        when.elapsed() < RECENT && bytes.saturating_add(untouched) <= room / 2
+    };
+    if lock(&LAST).is_some_and(ample) {
+        return Ok(());
+    }
+    let room = available();
+    *lock(&LAST) = room.map(|room| (Instant::now(), room));
+    match room.map(|room| room.saturating_sub(untouched)) {
         Some(room) if bytes > room => Err(Error::new(
             ErrorClass::NoMem,
             format_args!(
