@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::handle::{Handle, HandlePlace, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::host;
+use crate::window::teams;
 use crate::{progress, threads};
 
 // These publish no data, so `Relaxed` is enough for them.
@@ -41,6 +42,7 @@ fn end(rank: Result<c_int>, finalize: impl FnOnce() -> c_int) -> c_int {
     ENDING.store(true, Ordering::Relaxed);
     // The host reports any failure itself, and should still be finalized.
     let _ = progress::stop();
+    teams::forget_key();
     let code = finalize();
     // A session may start it again.
     ENDING.store(false, Ordering::Relaxed);

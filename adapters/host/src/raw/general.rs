@@ -169,7 +169,7 @@ impl Window {
         rank: usize,
         disp: i64,
         bounds: Option<(i64, u64)>,
-        pieces: impl Walkable,
+        pieces: impl Walkable + Copy,
     ) -> Result<()> {
         let Peer { access, unflushed, part, shape, remote, .. } = self.targets.get(rank)?;
         self.team.group.check()?;
@@ -177,10 +177,13 @@ impl Window {
         let Some((low, span)) = bounds else { return Ok(()) };
         if self.is_for_devices(action) {
             let offset = shape.locate(action.kind, rank, disp, low, span)?;
+            // A copy, so that the other paths can keep the pieces in registers.
+            let copy = pieces;
             // SAFETY: the pieces lie inside the part, and the caller vouches for the buffers.
-            return unsafe { self.operate_by_device(action, rank, offset, AnyPieces::of(&pieces)) };
+            return unsafe { self.operate_by_device(action, rank, offset, AnyPieces::of(&copy)) };
         }
         if let Some(remote) = remote {
+            std::hint::cold_path();
             let offset = match self.flavor {
                 Flavor::Dynamic => locate_address(action.kind, rank, disp, low, span)?,
                 _ => shape.locate(action.kind, rank, disp, low, span)?,

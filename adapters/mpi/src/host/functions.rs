@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use super::{Class, Symbol};
 use crate::error::{Failure, Result};
-use crate::handle::Handle;
+use crate::handle::{Handle, RawHandle};
 
 /// Calls the C function at an address, with the signature that the use of it implies.
 macro_rules! call {
@@ -56,6 +56,14 @@ functions! { "PMPI_":
     fn Query_thread(level: &mut c_int);
 
     fn Comm_call_errhandler(comm: Handle, code: c_int);
+    fn Comm_create_keyval(
+        copy: extern "C" fn(RawHandle, c_int, usize, usize, usize, &mut c_int) -> c_int,
+        delete: extern "C" fn(RawHandle, c_int, usize, usize) -> c_int,
+        key: &mut c_int, state: usize
+    );
+    fn Comm_free_keyval(key: &mut c_int);
+    fn Comm_get_attr(comm: Handle, key: c_int, value: &mut usize, found: &mut c_int);
+    fn Comm_set_attr(comm: Handle, key: c_int, value: usize);
     fn Comm_get_errhandler(comm: Handle, handler: &mut Handle);
     fn Comm_group(comm: Handle, group: &mut Handle);
     fn Comm_rank(comm: Handle, rank: &mut c_int);

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use farside::raw::{self, Communicator, Error, ErrorClass, Flavor, Hints, Memory, Options};
 use farside::raw::{Route, Window};
 
-use super::Win;
 use super::table::{self, Reservation};
+use super::{Win, teams};
 use crate::error::{Failure, Result};
 use crate::export::{Large, Out};
 use crate::handle::{Handle, HandlePlace, RawHandle};
@@ -16,7 +16,7 @@ use crate::{errhandler, fabric, gpu, info, lifecycle, progress};
 
 /// A communicator of the host's, for the length of one creation.
 pub struct Comm {
-    handle: Handle,
+    pub(super) handle: Handle,
     rank: usize,
     size: usize,
 }
@@ -110,6 +110,10 @@ impl Request {
         let (host, comm) = (host(), Comm::new(comm)?);
         let route_is_forced = raw::settings().is_ok_and(|settings| settings.route != Route::Auto);
 
+        // The creation itself waits in farside, while another rank may need the host to move.
+        lifecycle::note_window()?;
+        let ranks = teams::of(&comm)?.map_or(&comm as &dyn Communicator, |team| team);
+
         // A fault on this rank must not keep it from the exchange, or the others would hang.
         let mut hints = Hints::new(self.flavor());
         let (reservation, veto) = match self.prepare(&mut hints, route_is_forced) {
@@ -119,7 +123,7 @@ impl Request {
         let (memory, unit, threads) = (self.memory, self.unit, lifecycle::has_concurrent_threads());
         // SAFETY: by MPI's contract the program's memory stays valid until the window is freed.
         let window =
-            match unsafe { Window::new(&comm, Options { memory, unit, hints, threads, veto }) } {
+            match unsafe { Window::new(ranks, Options { memory, unit, hints, threads, veto }) } {
                 Err(error) if error.class() == ErrorClass::Unreachable && !route_is_forced => {
                     return Ok(false);
                 }
@@ -158,8 +162,7 @@ impl Request {
         if !route_is_forced && gpu::buffers_may_be_on_a_device(&pairs) {
             return Err(Error::new(ErrorClass::Unreachable, "a GPU runtime is loaded"));
         }
-        // The creation itself waits in farside, while another rank may need the host to move.
-        lifecycle::note_window().map_err(|failure| Error::new(ErrorClass::Other, failure))?;
+
         Reservation::new()
     }
 

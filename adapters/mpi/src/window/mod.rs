@@ -5,6 +5,7 @@ mod operations;
 mod query;
 mod sync;
 pub mod table;
+pub mod teams;
 mod transfer;
 
 use std::ffi::c_int;
