@@ -15,7 +15,8 @@ pub const STARTED: &str = "started ";
 /// and this last.
 pub const PASSED: &str = "passed";
 
-/// The seconds after which a job counts as hung. Most take a fraction of one.
+/// The seconds after which a job counts as hung, unless `CONFORMANCE_SECONDS` allows for a slow
+/// network. Most take a fraction of one.
 const TIME_LIMIT: u32 = 120;
 
 /// Runs `test` as a job of `ranks`, in a directory of its own.
@@ -51,7 +52,8 @@ pub fn run(test: &str, case: &Case, ranks: usize) -> Result<(), Failed> {
 
 /// Is the launcher. When the alarm kills it, its ranks die too.
 pub fn launch(test: &str, route: Route, ranks: usize) -> ExitCode {
-    nix::unistd::alarm::set(TIME_LIMIT);
+    let seconds = std::env::var("CONFORMANCE_SECONDS").map(|seconds| seconds.parse());
+    nix::unistd::alarm::set(seconds.unwrap_or(Ok(TIME_LIMIT)).expect("a number of seconds"));
     let program = current_exe().expect("this program's path");
     let outcome = farside_launch::run(ranks, |rank| {
         let mut command = route.command(&program, rank);
