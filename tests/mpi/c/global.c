@@ -86,6 +86,7 @@ static void pointers(void) {
     MPI_Error_string(code, message, &length);
     CHECK(class_of(code) == MPI_ERR_RMA_RANGE && strstr(message, " farside_put: put of 2 bytes at offset 99"));
     REFUSED(farside_put(&flags, 1, MPI_UINT16_T, at(segment, -1, 0), 1, MPI_UINT16_T), MPI_ERR_RANK);
+    REFUSED(farside_put(&flags, 1, MPI_UINT16_T, FARSIDE_GPTR_NULL, 1, MPI_UINT16_T), MPI_ERR_BASE);
     REFUSED(farside_put(NULL, 1, MPI_INT, segment, 1, MPI_INT), MPI_ERR_BUFFER);
     REFUSED(farside_put(&flags, 1, MPI_DATATYPE_NULL, segment, 1, MPI_INT), MPI_ERR_TYPE);
     REFUSED(farside_put(&flags, SIZE_MAX, MPI_INT, segment, SIZE_MAX, MPI_INT), MPI_ERR_COUNT);

@@ -70,7 +70,7 @@ pub fn find(TeamHandle(number): TeamHandle) -> Result<&'static Team> {
 #[cold]
 fn no_such_team(team: u32) -> Failure {
     match team {
-        0 => Failure::new(Class::Arg, "the team or the global pointer is null"),
+        0 => Failure::new(Class::Arg, "the team is null"),
         _ => refusal(Refusal::NoSuchTeam { team }).into(),
     }
 }
@@ -78,7 +78,8 @@ fn no_such_team(team: u32) -> Failure {
 /// The team that a pointer belongs to.
 #[inline(always)]
 pub fn of(pointer: Pointer) -> Result<&'static Team> {
-    find(TeamHandle(pointer.team()))
+    let null = |failure| if pointer.is_null() { refusal(Refusal::Null).into() } else { failure };
+    find(TeamHandle(pointer.team())).map_err(null)
 }
 
 fn keep(team: raw::Team) -> TeamHandle {

@@ -21,7 +21,8 @@ pub(super) struct Mapped {
 
 impl Mapped {
     fn of(window: &Window) -> Self {
-        let base = |unit| window.shared_query(Some(unit)).ok().filter(|part| part.size != 0);
+        // A device's part may have an address here, but only the device may apply an operation.
+        let base = |unit| window.shared_query(Some(unit)).ok().filter(|_| window.is_mapped(unit));
         let first = (0..window.rank()).rev().take_while(|&unit| base(unit).is_some()).last();
         let first = first.unwrap_or(window.rank());
         Self {

@@ -61,6 +61,9 @@ fn enrol() -> &'static Marks {
     marks
 }
 
+/// A wait calls the function that [`raw::set_host_progress`] named, which is the only way back in.
+const REENTERED: &str = "a progress function has used global memory inside an operation on it";
+
 /// While this lives, a segment that the thread finds in its table stays whole. A thread has at most
 /// one pin of each kind, and never forgets one.
 pub(in crate::global) struct Pin(&'static AtomicU64);
@@ -81,6 +84,8 @@ impl Pin {
     #[inline(always)]
     fn new(kind: usize, pointer: Pointer) -> Self {
         let mark = &MARKS.get().unwrap_or_else(enrol).0[kind];
+        // Relaxed: only this thread writes the mark.
+        assert!(mark.load(Relaxed) == 0, "{REENTERED}");
         show(mark, pointer.key());
         Self(mark)
     }
@@ -180,9 +185,11 @@ pub(super) fn fence_all_threads() -> Result<()> {
 
 /// Waits until no other thread is using a segment that has been hidden.
 pub(super) fn drain(segment: Pointer) -> Result<()> {
-    if let Some(lease) = MARKS.get().map(|own| &own.0[LEASE]).filter(|mark| mark.load(Relaxed) != 0)
-    {
-        show(lease, IDLE);
+    if let Some(Marks([data, counter, lease])) = MARKS.get() {
+        assert!(data.load(Relaxed) | counter.load(Relaxed) == 0, "{REENTERED}");
+        if lease.load(Relaxed) != 0 {
+            show(lease, IDLE);
+        }
     }
     // A thread that enrols later takes the lock, and so finds the segment hidden.
     let mut others = lock(&REGISTRY).in_use.clone();

@@ -78,7 +78,11 @@ impl Team {
     }
 
     fn form(ranks: Ranks, skip: usize, options: Options, veto: Result<()>) -> Result<Self> {
-        ranks.meet(Call::Create { pool: options.pool }, veto)?;
+        let blocks = veto.and_then(|()| pool::blocks(options.pool));
+        ranks.meet(
+            Call::Create { pool: options.pool },
+            blocks.as_ref().map(drop).map_err(Error::clone),
+        )?;
         if ranks.size() > Pointer::UNITS {
             return Err(refusal(Refusal::Full { what: "a team's units", limit: Pointer::UNITS }));
         }
@@ -86,14 +90,13 @@ impl Team {
         let memory = Memory::Allocate { size: size(options.pool) };
         // SAFETY: no memory is given, and `new` has the promise about threads.
         let backing = unsafe { Backing::new(&ranks, memory, ALIGNMENT, &options)? };
-        let blocks = pool::blocks(options.pool).inspect_err(|_| ranks.give_up())?;
         Ok(Self {
             directory: Directory::new(Segment::new(backing, Source::Pool, 0, options.pool), turn),
             unit: ranks.rank(),
             units: ranks.size(),
             options,
             pending: Pending::default(),
-            pool: Mutex::new(blocks),
+            pool: Mutex::new(blocks?),
             ranks,
             together: Mutex::new(Together { arenas: Arenas::default(), ended: false }),
             number,

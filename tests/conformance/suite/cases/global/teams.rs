@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::once(a_split_orders_its_units_and_gives_them_their_own_memory),
         Case::once(a_pointer_does_not_lead_into_another_team).at(&[1, 3]),
+        Case::once(team_numbers_are_limited_and_go_round_harmlessly).at(&[1]).within_a_node(),
         Case::once(calls_that_differ_fail_on_every_unit_and_change_nothing).at(&[2, 3]),
     ]
 }
@@ -64,6 +65,18 @@ fn a_pointer_does_not_lead_into_another_team(world: &World) -> Result {
     refused(second.load(old), Win, &format!("belongs to team {team}, not to team {this}"));
     // Even when the team's number comes round again, the segment's is another.
     assert!(new.pointer().raw().segment() > old.raw().segment());
+    Ok(())
+}
+
+fn team_numbers_are_limited_and_go_round_harmlessly(world: &World) -> Result {
+    let stale = Team::with_pool(world, 0)?.allocate::<u8>(1)?.pointer();
+    let teams =
+        (0..8191).map(|_| Team::with_pool(world, 0)).collect::<farside::Result<Vec<_>>>()?;
+    refused(Team::with_pool(world, 0), NoMem, "the table of teams is full at its limit of 8191");
+    let heir = teams.last().expect("there are many");
+    let new = heir.allocate::<u8>(1)?;
+    assert_eq!(new.pointer().raw().team(), stale.raw().team());
+    refused(heir.load(stale), Win, "has been freed, or was never made");
     Ok(())
 }
 
