@@ -137,6 +137,9 @@ int farside_flush(farside_gptr_t target);
 int farside_flush_all(farside_gptr_t segment);
 int farside_flush_local(farside_gptr_t target);
 int farside_flush_local_all(farside_gptr_t segment);
+/* Whether the results of all operations on the pointer's unit are in place. It makes progress, and
+ * waits for no other node. */
+int farside_test_local(farside_gptr_t target, int *arrived);
 
 /* Notified access. A counter is any aligned uint64_t on the same unit as the data. It rises by 1 once
  * the data is in place, or has been read. Both leave at once, as one message. The put and the

@@ -131,6 +131,9 @@ static void operations(farside_gptr_t segment) {
     OK(farside_iget(found, 3, word, to, 3, word));
     OK(farside_flush_local(to));
     CHECK_BYTES(found, three, sizeof three);
+    OK(farside_iget(&old, 1, word, farside_gptr_add(to, 16), 1, word));
+    for (int arrived = 0; !arrived;) OK(farside_test_local(to, &arrived));
+    CHECK_EQ(old, 3);
     OK(farside_iaccumulate(three, 3, word, to, 3, word, MPI_SUM));
     OK(farside_iget_accumulate(three, 2, word, found, 2, word, to, 2, word, MPI_SUM));
     OK(farside_ifetch_and_op(&one, &found[2], word, to, MPI_SUM));

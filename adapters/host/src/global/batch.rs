@@ -38,6 +38,11 @@ pub struct Request<'b, 'env, R: ?Sized> {
 unsafe impl<R: Send + ?Sized> Send for Request<'_, '_, R> {}
 
 impl<'env, R: ?Sized> Request<'_, 'env, R> {
+    /// Whether the data has arrived, along with all else that has been asked of its unit.
+    pub fn test(&self) -> Result<bool> {
+        self.team.has_arrived(self.unit)
+    }
+
     /// Waits for the data, and gives the buffer back.
     #[inline(always)]
     pub fn wait(self) -> Result<&'env mut R> {

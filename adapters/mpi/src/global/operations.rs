@@ -4,7 +4,9 @@
 //! addresses come from the program, and by the header's contract they are all that the calls into
 //! [`farside::global::raw`] below need.
 
-use farside::global::raw::{Finish, Pointer, Remote, Transfer};
+use std::ffi::c_int;
+
+use farside::global::raw::{Finish, Pointer, Remote, Transfer, refusal};
 use farside::raw::{Buffer, Element, Op};
 
 use super::declare::{OpHandle, TypeHandle};
@@ -315,6 +317,13 @@ calls! {
 
     fn farside_flush_local_all(segment: Pointer) -> Result<()> {
         flush(segment, true, false)
+    }
+
+    fn farside_test_local(target: Pointer, arrived: Out<c_int>) -> Result<()> {
+        let team = of(target)?;
+        target.check_team(team.number(), team.units()).map_err(refusal)?;
+        team.pacer.count_completion();
+        arrived.set(team.has_arrived(target.unit())?.into())
     }
 
     fn farside_notify(counter: Pointer) -> Result<()> {

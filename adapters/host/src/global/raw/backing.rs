@@ -162,6 +162,17 @@ impl Pending {
         outcome
     }
 
+    /// Whether the results of the operations on `unit` are in place. It waits for no other node.
+    pub(super) fn has_arrived(&self, unit: usize) -> Result<bool> {
+        let (list, mut arrived) = (lock(&self.list), true);
+        for backing in list.iter() {
+            if let Some(arrival) = backing.window.begin_completing(unit)? {
+                arrived &= arrival.outcome().transpose()?.is_some();
+            }
+        }
+        Ok(arrived)
+    }
+
     /// Waits until the results of the operations on `unit` are in place.
     #[inline]
     pub(super) fn complete_locally(&self, unit: usize) -> Result<()> {

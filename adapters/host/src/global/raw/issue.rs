@@ -210,6 +210,16 @@ impl Team {
         if remotely { window.flush_all() } else { window.flush_local_all() }
     }
 
+    /// Whether [`complete_locally`](Self::complete_locally) would return at once. A caller that polls
+    /// with this makes progress.
+    pub fn has_arrived(&self, unit: usize) -> Result<bool> {
+        let arrived = unit >= self.units() || self.pending.has_arrived(unit)?;
+        if !arrived {
+            crate::raw::poll();
+        }
+        Ok(arrived)
+    }
+
     /// Waits until the results of this process's operations on `unit` are in place, in any segment.
     #[inline]
     pub fn complete_locally(&self, unit: usize) -> Result<()> {

@@ -102,7 +102,9 @@ fn a_batch_completes_everything_that_it_started(world: &World, flavor: Flavor) -
         batch.flush()?;
         let _ = batch.get(&mut got, at)?;
         let _ = batch.get_with(&mut strided, &two, at.add(3), &odd)?;
-        assert_eq!(batch.get(&mut waited, at.add(5))?.wait()?, [5]);
+        let request = batch.get(&mut waited, at.add(5))?;
+        while !request.test()? {}
+        assert_eq!(request.wait()?, [5]);
         // Accumulates to one place keep their order.
         batch.accumulate(&[10], Op::Sum, at.add(2))?;
         batch.accumulate_with(&[2, 4], &two, Op::Sum, at.add(2), &odd)?;
