@@ -63,6 +63,43 @@ impl Window {
         }
     }
 
+    /// Checks that an operation may go to a rank on another node now, and adds that to a lock-all.
+    fn admit(&self, kind: Kind, rank: usize, target: &Peer) -> Result<()> {
+        self.team.group.check()?;
+        self.epochs.operate(kind, rank, &target.access)?;
+        if self.epochs.locks_what_it_touches() {
+            target.remote.iter().for_each(|remote| remote.touch());
+        }
+        Ok(())
+    }
+
+    /// A [`put`](Self::put) that a notification [will follow](Self::notify_after), so that a short
+    /// one takes the link and not RDMA.
+    ///
+    /// # Safety
+    ///
+    /// As for the put. It has bytes, and the window is not dynamic.
+    #[inline(always)]
+    pub(crate) unsafe fn put_ahead(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        rank: usize,
+        disp: i64,
+    ) -> Result<()> {
+        let target = self.targets.get(rank)?;
+        // SAFETY: the range is checked, and the caller vouches for `origin`.
+        unsafe {
+            let Some(remote) = target.remote.as_ref().filter(|_| self.one_sided.is_some()) else {
+                return self.put(origin, bytes, rank, disp);
+            };
+            let offset = target.shape.locate(Kind::Put, rank, disp, 0, bytes as u64)?;
+            self.admit(Kind::Put, rank, target)?;
+            let piece = Piece::contiguous(0, bytes as u64, origin, ptr::null_mut());
+            remote.operate(Action::PUT, offset, &piece, true)
+        }
+    }
+
     /// A contiguous operation on `count` elements that then [notifies](Self::notify). If either the
     /// data or the counter is out of range, it does nothing.
     #[inline(always)]
@@ -90,11 +127,7 @@ impl Window {
                     };
                     let (offset, counter) =
                         (locate(kind, disp, bytes)?, locate(RAISE.kind, counter, SIZE)?);
-                    self.team.group.check()?;
-                    self.epochs.operate(kind, rank, &target.access)?;
-                    if self.epochs.locks_what_it_touches() {
-                        remote.touch();
-                    }
+                    self.admit(kind, rank, target)?;
                     let piece = Piece::contiguous(0, bytes, origin, result);
                     return remote.operate_notifying(action, offset, &piece, counter);
                 }

@@ -90,6 +90,9 @@ impl Team {
                     Some(counter) => {
                         window.put_notify(origin, bytes, unit, disp, counter).map(|()| true)
                     }
+                    None if finish.counter.is_some() => {
+                        window.put_ahead(origin, bytes, unit, disp).map(|()| false)
+                    }
                     None => window.put(origin, bytes, unit, disp).map(|()| false),
                 },
             )
