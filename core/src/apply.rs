@@ -3,11 +3,18 @@
 //! Nothing in this module excludes other parties: the caller makes an accumulate atomic. Window
 //! memory is reached only through raw pointers, because peers may be writing it.
 
+// The origin's buffer may hold padding that was never initialized.
+use core::mem::MaybeUninit as Raw;
+
 use crate::kernel::Kernel;
 use crate::transfer::{Action, Blocks, Kind, Piece};
 
+/// Whether an access that may be unaligned is made a byte at a time, as on most bare-metal cores.
+/// There it pays to find out first.
+pub(crate) const STRICT: bool = cfg!(target_os = "none");
+
 /// Copies `len` bytes, which may overlap. Up to 32 bytes cost no call, and a length that is a
-/// power of two up to 16 is one store.
+/// power of two up to 16 is one store. On bare metal that holds for aligned words.
 ///
 /// # Safety
 ///
@@ -29,10 +36,11 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
             to.cast::<T>().write_unaligned(head);
         }
     }
-    // The origin's buffer may hold padding that was never initialized.
-    use core::mem::MaybeUninit as Raw;
     // SAFETY: each arm's word is at least half of `len` and at most all of it.
     unsafe {
+        if STRICT {
+            return copy_strictly(to, from, len);
+        }
         if len == 8 {
             return ends::<Raw<u64>>(to, from, 8);
         }
@@ -44,6 +52,45 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
             8..16 => ends::<Raw<u64>>(to, from, len),
             16..=32 => ends::<Raw<[u64; 2]>>(to, from, len),
             _ => core::ptr::copy(from, to, len),
+        }
+    }
+}
+
+/// [`copy`] where alignment is [`STRICT`].
+#[inline(always)]
+unsafe fn copy_strictly(to: *mut u8, from: *const u8, len: usize) {
+    #[inline(never)]
+    unsafe fn any(to: *mut u8, from: *const u8, len: usize) {
+        let (addresses, forward) = (to.addr() | from.addr(), to.addr().wrapping_sub(from.addr()));
+        // SAFETY: each access is aligned, and lies inside the caller's ranges.
+        unsafe {
+            if len == 2 && addresses.is_multiple_of(2) {
+                return to.cast::<Raw<u16>>().write(from.cast::<Raw<u16>>().read());
+            }
+            if !(addresses | len).is_multiple_of(4) || forward < len {
+                return core::ptr::copy(from, to, len);
+            }
+            let (mut to, mut from) = (to.cast::<Raw<u32>>(), from.cast::<Raw<u32>>());
+            let (end, lines_end) = (to.add(len / 4), to.add(len / 64 * 16));
+            // Volatile, or the compiler would call its own loop, which is not unrolled.
+            while to != lines_end {
+                (0..16).for_each(|i| to.add(i).write_volatile(from.add(i).read()));
+                (to, from) = (to.add(16), from.add(16));
+            }
+            while to != end {
+                to.write_volatile(from.read());
+                (to, from) = (to.add(1), from.add(1));
+            }
+        }
+    }
+    // SAFETY: the caller's promise, passed on.
+    unsafe {
+        if len == 8 && (to.addr() | from.addr()).is_multiple_of(align_of::<u64>()) {
+            to.cast::<Raw<u64>>().write(from.cast::<Raw<u64>>().read());
+        } else if len == 4 && (to.addr() | from.addr()).is_multiple_of(4) {
+            to.cast::<Raw<u32>>().write(from.cast::<Raw<u32>>().read());
+        } else {
+            any(to, from, len);
         }
     }
 }
@@ -74,6 +121,7 @@ unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
     }
     // A constant length makes each block one load and one store.
     match len {
+        _ if STRICT && len != 8 => each!(len),
         1 => each!(1),
         4 => each!(4),
         8 => each!(8),
@@ -120,11 +168,11 @@ pub unsafe fn compare_and_swap(
         ($type:ty) => {
             // SAFETY: the integer is `len` bytes wide.
             unsafe {
-                let old = target.cast::<$type>().read_unaligned();
-                if old == expected.cast::<$type>().read_unaligned() {
-                    target.cast::<$type>().write_unaligned(new.cast::<$type>().read_unaligned());
+                let old = load::<$type>(target.cast());
+                if old == load(expected.cast()) {
+                    store(target.cast(), load::<$type>(new.cast()));
                 }
-                result.cast::<$type>().write_unaligned(old);
+                store(result.cast(), old);
             }
         };
     }
@@ -135,6 +183,24 @@ pub unsafe fn compare_and_swap(
         1 => as_integer!(u8),
         _ => as_integer!(u128),
     }
+}
+
+/// Reads a `T` that may be unaligned.
+#[inline(always)]
+unsafe fn load<T>(from: *const T) -> T {
+    let mut value = Raw::<T>::uninit();
+    // SAFETY: the caller vouches for `from`, and the copy fills `value`.
+    unsafe {
+        copy(value.as_mut_ptr().cast(), from.cast(), size_of::<T>());
+        value.assume_init()
+    }
+}
+
+/// Writes a `T` that may be unaligned.
+#[inline(always)]
+unsafe fn store<T>(to: *mut T, value: T) {
+    // SAFETY: the caller vouches for `to`.
+    unsafe { copy(to.cast(), (&raw const value).cast(), size_of::<T>()) };
 }
 
 /// Carries out `action` on a piece whose target blocks are addresses in this process.
@@ -152,18 +218,17 @@ pub unsafe fn piece(action: Action, kernel: Kernel, piece: &Piece) {
             Kind::Put => copy_blocks(target, origin, len, count),
             Kind::Get => copy_blocks(result, target, len, count),
             Kind::Accumulate => {
-                (0..count).for_each(|i| kernel(target.pointer(i), origin.pointer(i), len as usize));
+                for i in 0..count {
+                    kernel(target.pointer(i), origin.pointer(i), len as usize);
+                }
             }
             // Block by block, because a target's layout may visit an element twice.
-            Kind::GetAccumulate => (0..count).for_each(|i| {
-                fetch_and_op(
-                    kernel,
-                    target.pointer(i),
-                    origin.pointer(i),
-                    result.pointer(i),
-                    len as usize,
-                );
-            }),
+            Kind::GetAccumulate => {
+                for i in 0..count {
+                    let (origin, result) = (origin.pointer(i), result.pointer(i));
+                    fetch_and_op(kernel, target.pointer(i), origin, result, len as usize);
+                }
+            }
             Kind::CompareAndSwap => {
                 let (new, len) = (origin.pointer(0), len as usize);
                 compare_and_swap(target.pointer(0), new, new.add(len), result.pointer(0), len);

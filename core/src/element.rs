@@ -47,6 +47,14 @@ impl Op {
         [Max, Min, Sum, Prod, Land, Band, Lor, Bor, Lxor, Bxor, MinLoc, MaxLoc, Replace, NoOp]
     };
 
+    /// Its place in [`ALL`](Self::ALL), with which indexing cannot panic.
+    #[inline(always)]
+    pub(crate) const fn index(self) -> usize {
+        // SAFETY: `ALL` has every variant. The compiler forgets that of one decoded from the wire.
+        unsafe { core::hint::assert_unchecked((self as usize) < Self::ALL.len()) };
+        self as usize
+    }
+
     /// The name used in hints and messages.
     pub const fn name(self) -> &'static str {
         [
@@ -97,7 +105,7 @@ macro_rules! elements {
             #[inline]
             pub const fn size(self) -> usize {
                 const SIZES: &[u8] = &[$($size),*];
-                SIZES[self as usize] as usize
+                SIZES[self.index()] as usize
             }
 
             const fn family(self) -> Family {
@@ -148,6 +156,14 @@ elements! {
 impl Element {
     /// The greatest [`size`](Self::size) of any element.
     pub const MAX_SIZE: usize = 32;
+
+    /// Its place in [`ALL`](Self::ALL), with which indexing cannot panic.
+    #[inline(always)]
+    pub(crate) const fn index(self) -> usize {
+        // SAFETY: as for an `Op`.
+        unsafe { core::hint::assert_unchecked((self as usize) < Self::ALL.len()) };
+        self as usize
+    }
 
     /// Whether MPI defines `op` on this type.
     ///

@@ -2,11 +2,12 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
+use crate::apply::{self, STRICT};
 use crate::transfer::Action;
 use crate::{Element, Error, Op};
 
 /// Combines the `bytes` at `origin` into those at `target`, element by element. Each element is
-/// written with one store.
+/// written with one store, if the core has one so wide.
 ///
 /// # Safety
 ///
@@ -83,7 +84,7 @@ impl Kernels {
     /// The kernel for `op` on `element`, if there is one.
     #[inline(always)]
     pub const fn get(&self, element: Element, op: Op) -> Option<Kernel> {
-        self.0[element as usize][op as usize]
+        self.0[element.index()][op.index()]
     }
 
     /// The kernel for an action's element type and operation.
@@ -97,14 +98,40 @@ impl Kernels {
     }
 }
 
-#[inline]
+#[cfg_attr(target_os = "none", inline(always))]
+#[cfg_attr(not(target_os = "none"), inline)]
 unsafe fn kernel<T: Combine, const OP: usize>(target: *mut u8, origin: *const u8, bytes: usize) {
+    if STRICT && !(target.addr() | origin.addr()).is_multiple_of(align_of::<T>()) {
+        // SAFETY: the caller's promise, passed on.
+        return unsafe { realigned(target, origin, bytes, size_of::<T>(), kernel::<T, OP>) };
+    }
     let (target, origin) = (target.cast::<T>(), origin.cast::<T>());
-    if bytes == size_of::<T>() {
+    if STRICT {
+        Loop::<T, OP> { target, origin, count: bytes / size_of::<T>() }.run();
+    } else if bytes == size_of::<T>() {
         Loop::<T, OP> { target, origin, count: 1 }.run();
     } else {
         // SAFETY: the caller's promise, passed on.
         unsafe { vectorized::<T, OP>(target, origin, bytes / size_of::<T>()) };
+    }
+}
+
+/// Runs `kernel` on an aligned copy of each element of `size` bytes, so that where alignment is
+/// [`STRICT`] no kernel needs a second loop.
+#[inline(never)]
+unsafe fn realigned(target: *mut u8, origin: *const u8, bytes: usize, size: usize, kernel: Kernel) {
+    let mut copies = [[0u128; Element::MAX_SIZE / 16]; 2];
+    let [ours, theirs] = copies.each_mut().map(|copy| copy.as_mut_ptr().cast::<u8>());
+    let mut at = 0;
+    while at < bytes {
+        // SAFETY: the caller vouches for both ranges, and a copy holds any element.
+        unsafe {
+            apply::copy(ours, target.add(at), size);
+            apply::copy(theirs, origin.add(at), size);
+            kernel(ours, theirs, size);
+            apply::copy(target.add(at), ours, size);
+        }
+        at += size;
     }
 }
 
@@ -114,7 +141,8 @@ unsafe fn vectorized<T: Combine, const OP: usize>(target: *mut T, origin: *const
     Arch::new().dispatch(Loop::<T, OP> { target, origin, count });
 }
 
-/// Made only from ranges that a [`Kernel`]'s caller vouches for.
+/// Made only from ranges that a [`Kernel`]'s caller vouches for, and aligned ones if that is
+/// [`STRICT`].
 struct Loop<T, const OP: usize> {
     target: *mut T,
     origin: *const T,
@@ -128,8 +156,13 @@ impl<T: Combine, const OP: usize> Loop<T, OP> {
             // SAFETY: both ranges hold `count` elements. A peer may be reading or putting to the
             // same bytes, which can change the values but not their validity.
             unsafe {
-                let (target, origin) = (self.target.add(i), self.origin.add(i).read_unaligned());
-                target.write_unaligned(target.read_unaligned().combine(Op::ALL[OP], origin));
+                let (target, origin) = (self.target.add(i), self.origin.add(i));
+                if STRICT {
+                    target.write(target.read().combine(Op::ALL[OP], origin.read()));
+                } else {
+                    let origin = origin.read_unaligned();
+                    target.write_unaligned(target.read_unaligned().combine(Op::ALL[OP], origin));
+                }
             }
         }
     }

@@ -114,13 +114,11 @@ impl Again {
         fits.then(|| Self(I64::new(step << 24 | (len as i64) << 8 | Verb::Again as i64)))
     }
 
-    /// The request meant, unless these bytes begin some other record.
+    /// The step and the length, unless these bytes begin some other record.
     #[inline(always)]
-    pub fn after(self, last: &Request) -> Option<Request> {
+    pub fn meaning(self) -> Option<(i64, u64)> {
         let word = self.0.get();
-        let offset = last.offset.get().wrapping_add_signed(word >> 24).into();
-        let blocks = (u64::from((word >> 8) as u16) | 1 << 48).into();
-        (word as u8 == Verb::Again as u8).then_some(Request { offset, blocks, ..*last })
+        (word as u8 == Verb::Again as u8).then_some((word >> 24, u64::from((word >> 8) as u16)))
     }
 }
 

@@ -108,6 +108,14 @@ impl<S: Storage<Lock>> Locks<S> {
         Ok(held)
     }
 
+    /// Makes room by dropping a lock that is held on a window which has gone, if there is one.
+    pub(super) fn forget_one(&mut self, windows: &impl Windows) -> bool {
+        let is_gone = |lock: &Lock| {
+            lock.standing == Standing::Holding && windows.window(lock.window).is_none()
+        };
+        self.tickets.as_ref().iter().position(is_gone).map(|index| self.remove(index)).is_some()
+    }
+
     /// Lets a shared request that still waits come in as a guest.
     pub(super) fn overtake(&mut self, window: Handle) {
         if let Some((_, lock)) = self.find(window, false)

@@ -4,6 +4,7 @@
 //! set `FARSIDE_SEED`.
 
 mod model;
+mod short;
 mod simulator;
 mod support;
 

@@ -1,5 +1,9 @@
 //! The target engine: checks and applies one origin's requests, trusting none of them.
 
+mod plain;
+mod request;
+mod short;
+
 use zerocopy::little_endian::U64;
 
 use super::locks::{Lock, Locks};
@@ -11,7 +15,8 @@ use crate::observe::{Event, Observer};
 use crate::region;
 use crate::transfer::{Action, Blocks, Kind, Piece};
 use crate::window::{Handle, Storage};
-use crate::wire::{self, Again, Answer, Reason, Refusal, Reply, Request, Stride, Verb, Writer};
+use crate::wire::{self, Answer, Reason, Refusal, Reply, Verb, Writer};
+use request::{Head, event, is_possible, parse};
 
 /// A request that is well formed but cannot be met.
 struct Refused(Reason, Refusal);
@@ -37,8 +42,8 @@ pub struct Session<S> {
     skipping: bool,
     /// A lock was not granted, so everything is skipped up to the next flush, which gets this answer.
     dropping: Option<Answer>,
-    /// The request that an [`Again`] repeats.
-    last: Option<Request>,
+    /// The request that an [`Again`](wire::Again) repeats.
+    last: Head,
     stream: Option<Stream>,
     locks: Locks<S>,
 }
@@ -75,39 +80,14 @@ impl<S: Storage<Lock>> Session<S> {
                 self.skipping = stream.skipped;
                 self.stream = None;
             }
-            let start = observer.start();
-            let Some((request, mut piece, after)) = parse(rest, self.last)? else { break };
-            let Request { verb, action, .. } = request;
-            let operates = matches!(verb, Verb::Operate | Verb::OperateMore);
-            let fetched = if operates && action.kind.fetches() { piece.bytes() } else { 0 };
-            if replies.room() < wire::reply_room(fetched) {
+            if self.is_plain::<W>() {
+                rest = plain::serve(&mut self.last, windows, rest, replies, observer)?;
+            }
+            if rest.is_empty() {
                 break;
             }
-            let handle = Handle(request.window.get());
+            let Some(after) = self.record(windows, rest, replies, observer)? else { break };
             rest = after;
-            if !operates {
-                let (event, bytes) = self.control(windows, request, piece, replies)?;
-                observer.record(event, bytes, start);
-                continue;
-            }
-
-            piece.result = Blocks::packed(replies.data(), piece.len);
-            // SAFETY: `parse` found the operands in `input`, and the result has room above.
-            unsafe { self.fragment(windows, handle, verb, action, piece, replies)? };
-            if fetched != 0 && self.skipping {
-                replies.put(&Reply::new(Answer::Skipped, Reason::None, action, 0));
-            } else if fetched != 0 {
-                replies.put_data(action, fetched);
-            }
-            observer.record(event(verb, action, piece.count), piece.bytes(), start);
-
-            self.last = Some(request).filter(|_| piece.count == 1);
-            if !self.skipping
-                && is_again(rest)
-                && let Some(last) = &mut self.last
-            {
-                rest = repeat(windows, last, rest, replies, observer)?;
-            }
         }
         // A grant must not come before the answer that says to wait for it.
         if self.locks.any_in_line() && self.dropping.is_none() {
@@ -133,20 +113,63 @@ impl<S: Storage<Lock>> Session<S> {
         self.stream.as_mut()
     }
 
+    /// Whether the next request stands by itself.
+    #[inline(always)]
+    fn is_plain<W: Windows>(&self) -> bool {
+        !self.skipping && self.dropping.is_none() && !(W::STREAMS && self.stream.is_some())
+    }
+
+    /// Serves any one request, and gives the input after it, unless it must wait.
+    #[inline(never)]
+    fn record<'a, W: Windows>(
+        &mut self,
+        windows: &W,
+        input: &'a [u8],
+        replies: &mut Writer<'_>,
+        observer: &impl Observer,
+    ) -> Result<Option<&'a [u8]>, W::Error> {
+        let start = observer.start();
+        let Some((head, verb, action, mut piece, after)) = parse(input, self.last)? else {
+            return Ok(None);
+        };
+        let operates = matches!(verb, Verb::Operate | Verb::OperateMore);
+        let fetched = if operates && action.kind.fetches() { piece.bytes() } else { 0 };
+        if replies.room() < wire::reply_room(fetched) {
+            return Ok(None);
+        }
+        if !operates {
+            let (event, bytes) =
+                self.control(windows, head.window, verb, action, &piece, replies)?;
+            observer.record(event, bytes, start);
+            return Ok(Some(after));
+        }
+
+        piece.result = Blocks::packed(replies.data(), piece.len);
+        // SAFETY: `parse` found the operands in `input`, and the result has room above.
+        unsafe { self.fragment(windows, head.window, verb, action, &piece, replies)? };
+        if fetched != 0 && self.skipping {
+            replies.put(&Reply::new(Answer::Skipped, Reason::None, action, 0));
+        } else if fetched != 0 {
+            replies.put_data(action, fetched);
+        }
+        observer.record(event(verb, action, piece.count), piece.bytes(), start);
+        self.last = if piece.count == 1 { head } else { Head::default() };
+        Ok(Some(after))
+    }
+
     /// Checks a record of an operation, and carries it out if its verb says so. Afterwards
     /// `skipping` says whether it was left undone.
     ///
     /// # Safety
     ///
     /// As for [`operate`].
-    #[inline(always)]
     unsafe fn fragment<W: Windows>(
         &mut self,
         windows: &W,
         handle: Handle,
         verb: Verb,
         action: Action,
-        piece: Piece,
+        piece: &Piece,
         replies: &mut Writer<'_>,
     ) -> Result<(), W::Error> {
         if matches!(verb, Verb::Operate | Verb::Check | Verb::Stream) {
@@ -159,7 +182,7 @@ impl<S: Storage<Lock>> Session<S> {
         let applies = matches!(verb, Verb::Operate | Verb::OperateMore);
         let outcome = match windows.window(handle) {
             // SAFETY: the caller's promise, passed on.
-            Some(window) => unsafe { operate::<W>(&window, action, piece, applies)? },
+            Some(window) => unsafe { operate::<W>(&window, action, *piece, applies)? },
             None => Err(Reason::StaleWindow.into()),
         };
         if let Err(refused) = outcome {
@@ -171,15 +194,16 @@ impl<S: Storage<Lock>> Session<S> {
 
     /// Serves a request that carries no operands, and says what to count it as. Only a check or a
     /// stream is part of an operation: the others may come between its records.
-    #[inline(never)]
+    #[inline(always)]
     fn control<W: Windows>(
         &mut self,
         windows: &W,
-        Request { verb, action, window, .. }: Request,
-        piece: Piece,
+        handle: Handle,
+        verb: Verb,
+        action: Action,
+        piece: &Piece,
         replies: &mut Writer<'_>,
     ) -> Result<(Event, u64), W::Error> {
-        let handle = Handle(window.get());
         let reply = |answer, value| Reply::new(answer, Reason::None, action, value);
         match verb {
             Verb::Flush => {
@@ -191,7 +215,7 @@ impl<S: Storage<Lock>> Session<S> {
             },
             Verb::Stream | Verb::StreamMore => {
                 let plain = action.can_stream() && piece.count == 1 && piece.len.is_multiple_of(8);
-                if !(W::STREAMS && plain && is_possible(action, &piece)) {
+                if !(W::STREAMS && plain && is_possible(action, piece)) {
                     return Err(Error::Malformed { what: "a stream that was not offered" }.into());
                 }
                 // SAFETY: nor does the request of a stream.
@@ -248,7 +272,12 @@ impl<S: Storage<Lock>> Session<S> {
             Verb::LockExclusive => LockKind::Exclusive,
             _ => return self.locks.release(&part, handle),
         };
-        let held = self.locks.request(&part, handle, kind);
+        let held = loop {
+            let held = self.locks.request(&part, handle, kind);
+            if held != Err(Reason::TooManyLocks) || !self.locks.forget_one(windows) {
+                break held;
+            }
+        };
         self.dropping = match held {
             Ok(true) => None,
             Ok(false) => Some(Answer::Dropped),
@@ -257,110 +286,6 @@ impl<S: Storage<Lock>> Session<S> {
         };
         held.map(drop)
     }
-}
-
-/// A request, its piece, and the input after them.
-type Parsed<'a> = (Request, Piece, &'a [u8]);
-
-/// Splits one request, with its piece, off the front of `input` if all of it has arrived.
-#[inline(always)]
-fn parse(input: &[u8], last: Option<Request>) -> Result<Option<Parsed<'_>>, Error> {
-    let header = if is_again(input) {
-        let last = last.ok_or(Error::Malformed { what: "a repeat of nothing" })?;
-        wire::read::<Again>(input)?.and_then(|(again, after)| Some((again.after(&last)?, after)))
-    } else {
-        wire::read::<Request>(input)?
-    };
-    let Some((request, mut rest)) = header else { return Ok(None) };
-    let (len, count, action) = (request.block_len(), request.count(), request.action);
-    let mut target = Blocks { start: request.offset.get(), stride: 0 };
-    if count > 1 {
-        let Some((stride, after)) = wire::read::<Stride>(rest)? else { return Ok(None) };
-        (target.stride, rest) = (stride.get(), after);
-    }
-    let block = len * action.operands();
-    let origin = Blocks::packed(rest.as_ptr(), block);
-    let piece = Piece { len, count, target, origin, result: Blocks::default() };
-
-    if let Verb::Operate | Verb::OperateMore | Verb::Signal = request.verb {
-        if !is_possible(action, &piece) || (request.verb == Verb::Signal && action != Action::PUT) {
-            return Err(Error::Malformed { what: "a fragment of impossible length" });
-        }
-        let data = usize::try_from(wire::padded(block * count)).ok();
-        let Some(after) = data.and_then(|data| rest.get(data..)) else { return Ok(None) };
-        rest = after;
-    }
-    Ok(Some((request, piece, rest)))
-}
-
-#[inline(always)]
-fn is_again(input: &[u8]) -> bool {
-    input.first() == Some(&(Verb::Again as u8))
-}
-
-/// Whether an origin engine could have sent a fragment of this length.
-#[inline(always)]
-fn is_possible(action: Action, piece: &Piece) -> bool {
-    let (len, unit) = (piece.len, action.unit());
-    let whole = match action.kind {
-        Kind::CompareAndSwap => action.element.is_comparable() && len == unit && piece.count == 1,
-        _ if unit.is_power_of_two() => len & (unit - 1) == 0,
-        _ => len % unit == 0,
-    };
-    whole && (1..=u32::MAX.into()).contains(&piece.bytes())
-}
-
-#[inline(always)]
-fn event(verb: Verb, action: Action, blocks: u64) -> Event {
-    match verb {
-        Verb::Operate | Verb::Stream => Event::request(action.kind),
-        _ if blocks > 1 => Event::LayoutFragment,
-        _ => Event::DataFragment,
-    }
-}
-
-/// Serves the repeats of `last` at the front of `input`, with its window, kernel and region found
-/// once, and returns the rest. Whatever is not plain sailing it leaves to [`Session::serve`].
-#[inline(never)]
-fn repeat<'a, W: Windows>(
-    windows: &W,
-    last: &mut Request,
-    mut input: &'a [u8],
-    replies: &mut Writer<'_>,
-    observer: &impl Observer,
-) -> Result<&'a [u8], W::Error> {
-    let Request { verb, action, .. } = *last;
-    let (Some(window), Ok(kernel)) =
-        (windows.window(Handle(last.window.get())), W::KERNELS.find(action))
-    else {
-        return Ok(input);
-    };
-    let range = match window.size() {
-        Some(size) => 0..size,
-        None => window.region(last.offset.get())?.map_or(0..0, |region| region.range()),
-    };
-    let (operands, fetches) = (action.operands(), action.kind.fetches());
-    while let Some((again, after)) = wire::read::<Again>(input)?
-        && let Some(request) = again.after(last)
-        && let len = request.block_len()
-        && let Some(rest) = after.get(wire::padded(len * operands) as usize..)
-    {
-        let start = observer.start();
-        let piece = Piece::contiguous(request.offset.get(), len, after.as_ptr(), replies.data());
-        let answerable = !fetches || replies.room() >= wire::reply_room(len);
-        if !(answerable && is_possible(action, &piece) && piece.lies_within(range.clone())) {
-            break;
-        }
-        // SAFETY: the block is whole elements inside the window, its operands are in `input`, and
-        // its result has room.
-        unsafe { window.apply(action, kernel, &piece)? };
-        if fetches {
-            replies.put_data(action, len);
-        }
-        observer.record(event(verb, action, 1), len, start);
-        (last.offset, input) = (request.offset, rest);
-    }
-    Ok(input)
 }
 
 /// Checks all of a piece, and then, if `apply`, carries it out.
