@@ -167,7 +167,14 @@ impl End {
                 let is_refusal = |notice: &Notice| matches!(notice, Notice::Refused(refused) if !refused.is_of_lock());
                 flushes += u64::from(matches!(notice, Notice::Flushed | Notice::Dropped));
                 match notice {
-                    Notice::Probed(health) => return probes.push((window, health)),
+                    Notice::Probed(health) => {
+                        // A part on a device has no station, and so its failure is kept for `probe`.
+                        if matches!(health, Health::Failed(_)) {
+                            notices.retain(|(about, old)| *about != window || !matches!(old, Notice::Probed(_)));
+                            notices.push((window, notice));
+                        }
+                        return probes.push((window, health));
+                    }
                     Notice::Flushed => {}
                     // Only a window's first refusal is reported, so that they take bounded memory.
                     _ if is_refusal(&notice)

@@ -163,6 +163,22 @@ impl Group {
         })
     }
 
+    /// Another hold on this seat, for watching the group. It must not synchronize, and the seat has
+    /// left once either is dropped.
+    pub fn twin(&self) -> Self {
+        self.header.users.0.fetch_add(1, SeqCst);
+        Self {
+            peers: self.peers.clone(),
+            ranks: self.ranks.clone(),
+            passed: Default::default(),
+            disbanded: AtomicU64::new(0),
+            taken: Box::default(),
+            watch: Watch::new(),
+            block: None,
+            ..*self
+        }
+    }
+
     /// Takes over the first rank's block.
     pub fn keep(&mut self, block: Option<GroupBlock>) {
         self.block = block;

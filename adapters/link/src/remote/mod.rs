@@ -3,6 +3,7 @@
 mod arrival;
 mod bypass;
 mod claim;
+mod device;
 mod notify;
 mod operation;
 
