@@ -19,6 +19,7 @@ pub struct Report {
     ptrace_scope: Option<u8>,
     verbs: Result<String>,
     memory: Option<u64>,
+    device: Vec<(&'static str, String)>,
 }
 
 impl Report {
@@ -33,6 +34,7 @@ impl Report {
             ptrace_scope: scope.ok().and_then(|scope| scope.trim().parse().ok()),
             verbs: crate::verbs::describe(),
             memory: capacity::available(),
+            device: farside_nic::describe(),
         }
     }
 }
@@ -64,6 +66,7 @@ impl fmt::Display for Report {
             Ok(port) => row(f, "verbs", &format_args!("available: {port}"))?,
             Err(error) => row(f, "verbs", &format_args!("unavailable: {error}"))?,
         }
+        self.device.iter().try_for_each(|(name, value)| row(f, name, value))?;
 
         writeln!(f, "\nLimits")?;
         let memory =

@@ -16,12 +16,19 @@ pub enum Route {
     Tcp,
     /// InfiniBand or RoCE, also within a node.
     Verbs,
+    /// The device that `FARSIDE_NIC` names, which serves allocated windows.
+    Nic,
 }
 
 impl Route {
     /// Every route with its name, in the order of the variants.
-    pub(crate) const ALL: &[(&str, Self)] =
-        &[("auto", Self::Auto), ("shm", Self::Shm), ("tcp", Self::Tcp), ("verbs", Self::Verbs)];
+    pub(crate) const ALL: &[(&str, Self)] = &[
+        ("auto", Self::Auto),
+        ("shm", Self::Shm),
+        ("tcp", Self::Tcp),
+        ("verbs", Self::Verbs),
+        ("nic", Self::Nic),
+    ];
 }
 
 /// What `FARSIDE_STATS` asks to have printed at exit.

@@ -86,6 +86,12 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             "operations issued as cross-memory calls",
         ),
         ("tcp_operations", Counter, &farside_tcp::OPERATIONS, "operations issued over TCP"),
+        (
+            "nic_operations",
+            Counter,
+            &farside_nic::OPERATIONS,
+            "operations issued through a device's ring",
+        ),
         ("connections", Counter, &link::CONNECTIONS, "connections made to targets"),
         ("messages_sent", Counter, &link::MESSAGES_SENT, "writes of requests or replies to a link"),
         ("round_trips", Counter, &link::ROUND_TRIPS, "flushes sent on a link"),
@@ -144,6 +150,7 @@ fn advice() -> impl Iterator<Item = String> {
     let all = unmapped
         + shm::DIRECT.read()
         + farside_tcp::OPERATIONS.read()
+        + farside_nic::OPERATIONS.read()
         + read("verbs_operations").unwrap_or(0);
     let findings = [
         (

@@ -6,6 +6,7 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use farside_core::Error as Refusal;
+use farside_core::collective::Tag;
 use farside_shm::{Barrier, Signal, lock};
 
 use super::targets::Peer;
@@ -22,6 +23,11 @@ impl Window {
         if !self.messaged {
             self.epochs.fenced(assertions);
             return self.team.group.barrier(barrier);
+        }
+        if let Some(device) = &self.device {
+            let completed = self.complete_each(self.targets.iter(), |_| true);
+            self.epochs.fenced(assertions);
+            return self.pass_devices(device, barrier).and(completed);
         }
         // The barrier's first signal follows the operations on its link, so it need not wait for them.
         let first = self.team.first_signalled().and_then(|rank| self.targets.used(rank));
@@ -48,7 +54,10 @@ impl Window {
     pub(crate) fn open_fence(&self) -> Result<()> {
         self.epochs.check_fence(Assertions::NOPRECEDE, self.any_locked())?;
         self.epochs.fenced(Assertions::NOPRECEDE);
-        self.team.barrier()
+        match &self.device {
+            Some(device) => self.pass_devices(device, Barrier::Outer),
+            None => self.team.barrier(),
+        }
     }
 
     /// Puts a group of `ranks` in `sorted`, if each is in the window and none is there twice.
@@ -112,14 +121,17 @@ impl Window {
         let started = lock(&self.started);
         let targets = started.iter().flat_map(|&rank| self.targets.get(rank));
         // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
+        let may_refuse = self.flavor == Flavor::Dynamic || self.device.is_some();
         let remotely = |target: &Peer| {
-            target.remote.as_ref().is_none_or(|remote| remote.is_bypassing())
-                || self.flavor == Flavor::Dynamic
+            target.remote.as_ref().is_none_or(|remote| remote.is_bypassing()) || may_refuse
         };
         let mut completed = self.complete_each(targets.clone(), remotely);
         for (&rank, target) in started.iter().zip(targets) {
             target.access.set_started(false);
-            completed = completed.and(self.team.signal(Signal::Complete, rank));
+            completed = completed.and(match self.device {
+                Some(_) => self.signal_part(Tag::Complete, rank),
+                None => self.team.signal(Signal::Complete, rank),
+            });
         }
         self.epochs.closed();
         completed
@@ -128,9 +140,12 @@ impl Window {
     /// Waits until every origin named in [`post`](Self::post) has completed.
     pub fn wait(&self) -> Result<()> {
         self.epochs.check_wait("wait")?;
-        let taken = lock(&self.origins)
-            .drain(..)
-            .try_for_each(|origin| self.team.take(Signal::Complete, origin));
+        let mut origins = lock(&self.origins);
+        let taken = match &self.device {
+            Some(device) => device.take_completes(&origins),
+            None => origins.iter().try_for_each(|&origin| self.team.take(Signal::Complete, origin)),
+        };
+        origins.clear();
         self.epochs.set_posted(false);
         taken
     }
@@ -138,10 +153,10 @@ impl Window {
     /// Like [`wait`](Self::wait), but returns false instead of waiting.
     pub fn test(&self) -> Result<bool> {
         self.epochs.check_wait("test")?;
-        if self.team.poll(Signal::Complete, &lock(&self.origins))? {
-            self.wait().map(|()| true)
-        } else {
-            Ok(false)
-        }
+        let arrived = match &self.device {
+            Some(device) => device.poll_completes(&lock(&self.origins))?,
+            None => self.team.poll(Signal::Complete, &lock(&self.origins))?,
+        };
+        if arrived { self.wait().map(|()| true) } else { Ok(false) }
     }
 }

@@ -11,15 +11,16 @@ use farside_core::observe::{Event, Observer};
 use farside_core::window::{Shape, check_base};
 use farside_shm::pool::{self, Place};
 use farside_shm::stats::Recorder;
-use farside_shm::{Address, Exposure, Group, Part};
+use farside_shm::{Address, Exposure, Group, Part, lock};
 
+use super::device::{self, OnDevice};
 use super::memory::{Backing, shared_offsets};
 use super::one_sided::OneSided;
-use super::targets::{Far, Peer, Targets};
+use super::targets::{Far, Peer, Server, Targets};
 use super::team::{Agreed, agree, agree_on, any};
 use super::window::State;
 use super::{
-    Communicator, Error, ErrorClass, Flavor, Hints, Memory, Result, Team, Window, settings,
+    Communicator, Error, ErrorClass, Flavor, Hints, Memory, Result, Route, Team, Window, settings,
 };
 
 /// What one rank asks of a new window.
@@ -67,6 +68,8 @@ struct Request {
     size: Spread,
     unit: Spread,
     base: Spread,
+    /// 1 if any rank forces the route through a device.
+    on_device: u64,
     terms: Terms,
     /// For this node. It is known already, unless farside has yet to allocate the memory.
     address: Address,
@@ -79,6 +82,7 @@ impl Request {
             size: self.size.meet(other.size),
             unit: self.unit.meet(other.unit),
             base: self.base.meet(other.base),
+            on_device: self.on_device | other.on_device,
             terms: self.terms.meet(other.terms),
             address: self.address,
         }
@@ -161,15 +165,48 @@ impl Window {
         let address = exposed.as_ref().map(|&(_, address)| address).unwrap_or_default();
         let [asked, size, unit, base] =
             [flavor as i64, memory.size(), unit, address.base as i64].map(Spread::of);
-        let request = Request { flavor: asked, size, unit, base, terms: hints.terms, address };
+        let on_device = settings().is_ok_and(|settings| settings.route == Route::Nic).into();
+        let request =
+            Request { flavor: asked, size, unit, base, on_device, terms: hints.terms, address };
         let Agreed { near: requests, all } = agree(&team, Ok(request), Request::meet)?;
         review(&team, &all, flavor)?;
-        let mut terms = all.terms;
+        let window = if all.on_device == 1 && flavor != Flavor::Shared {
+            device::check_flavor(flavor)?;
+            Self::on_devices(team, &request, &all, hints, threads)?
+        } else {
+            Self::on_hosts(
+                team,
+                memory,
+                exposed,
+                (&request, Agreed { near: requests, all }),
+                hints,
+                threads,
+            )?
+        };
+        if threads {
+            farside_shm::stats::expect_threads();
+        }
+        crate::stats::WINDOWS.add(1);
+        Recorder.record(Event::WindowCreation, memory.size() as u64, start);
+        Ok(window)
+    }
+
+    /// The rest of the creation of a window whose parts their own processes serve.
+    fn on_hosts(
+        team: Team,
+        memory: Memory,
+        exposed: Option<(Exposure, Address)>,
+        (request, Agreed { near: requests, all }): (&Request, Agreed<Request>),
+        hints: Hints,
+        threads: bool,
+    ) -> Result<Self> {
+        let (flavor, mut terms) = (memory.flavor(), all.terms);
         let shapes: Vec<Shape> = requests.iter().map(Request::shape).collect::<Result<_>>()?;
         let far = team.station().map(|station| {
-            let (station, dynamic) = (Arc::clone(station), flavor == Flavor::Dynamic);
-            every_shape(&team, &request, &all).map(|shapes| Far {
-                station,
+            let (server, dynamic) =
+                (Server::Station(Arc::clone(station)), flavor == Flavor::Dynamic);
+            every_shape(&team, request, &all).map(|shapes| Far {
+                server,
                 shapes,
                 dynamic,
                 threads,
@@ -213,45 +250,84 @@ impl Window {
         }
         far.iter_mut().for_each(|far| far.one_sided.clone_from(&one_sided));
 
-        if threads {
-            farside_shm::stats::expect_threads();
-        }
         let messaged = far.is_some() || parts.iter().any(Part::is_ringed);
         let near = parts.into_iter().zip(shapes).enumerate();
         let near = near.map(|(seat, (part, shape))| {
             (team.group.ranks()[seat], Peer::near(seat, part, shape, threads))
         });
+        let targets = Targets::new(team.rank(), team.size(), near.collect(), far);
+        let mut window = Self::assemble(team, targets, exposure, flavor, hints, terms);
+        (window.messaged, window.backing) = (messaged, backing);
+        (window.device_atomics, window.one_sided) = (device_atomics, one_sided);
+        lock(&window.state).lock_block = lock_block;
+        window.open(&verdicts).map(|()| window)
+    }
+
+    /// The rest of the creation of an allocated window whose parts devices serve.
+    fn on_devices(
+        team: Team,
+        own: &Request,
+        all: &Request,
+        hints: Hints,
+        threads: bool,
+    ) -> Result<Self> {
+        let (shapes, rank, mut terms) = (every_shape(&team, own, all)?, team.rank(), all.terms);
+        terms.set(Flags::ALLOC_SHM, false);
+        let device = OnDevice::place(&team, own.shape()?.size(), terms)?;
+        let far = Far {
+            server: Server::Devices(device.devices()),
+            shapes,
+            dynamic: false,
+            threads,
+            one_sided: None,
+        };
+        let prepare = || {
+            // SAFETY: this process exposes no bytes itself.
+            let (exposure, address) = unsafe { expose(ptr::null_mut(), Some(0), Place::NONE)? };
+            let this = team.group.peers()[team.group.own_seat()];
+            Ok((exposure, Part::new(this, rank, address, device.part.base(), true, threads)?))
+        };
+        let ((exposure, part), _) = agree_on(&team, prepare(), |_| 0u8, any)?;
+        let targets =
+            Targets::new(rank, team.size(), vec![(rank, far.peer(rank, part))], Some(far));
+        let mut window = Self::assemble(team, targets, exposure, Flavor::Allocate, hints, terms);
+        // No lock is in this node's shared memory.
+        (window.locks, window.device) = (OnceLock::from(&[][..]), Some(Box::new(device)));
+        Ok(window)
+    }
+
+    /// A window that owns no memory and no locks yet, and whose targets may all be reached by message.
+    /// This rank gave `hints`, and all have agreed on `terms`.
+    fn assemble(
+        team: Team,
+        targets: Targets,
+        exposure: Exposure,
+        flavor: Flavor,
+        mut hints: Hints,
+        terms: Terms,
+    ) -> Self {
         let mut own_hints = hints.clone();
         // A fallback to private memory outlasts later changes to other hints.
         own_hints.terms.set(Flags::ALLOC_SHM, terms.has(Flags::ALLOC_SHM));
-        let mut hints = hints;
         hints.terms = terms;
-        let window = Self {
-            targets: Targets::new(team.rank(), team.size(), near.collect(), far),
+        let state = State { own_hints, hints, name: String::new(), lock_block: None, freed: false };
+        Self {
+            targets,
             epochs: Epochs::default(),
             locks: OnceLock::new(),
             no_locks: terms.has(Flags::NO_LOCKS).into(),
             team,
             flavor,
-            messaged,
-            device_atomics,
-            one_sided,
-            state: Mutex::new(State {
-                own_hints,
-                hints,
-                name: String::new(),
-                lock_block,
-                freed: false,
-            }),
+            messaged: true,
+            device_atomics: false,
+            one_sided: None,
+            state: Mutex::new(state),
             origins: Mutex::default(),
             started: Mutex::default(),
             exposure,
-            backing,
-        };
-        window.open(&verdicts)?;
-        crate::stats::WINDOWS.add(1);
-        Recorder.record(Event::WindowCreation, memory.size() as u64, start);
-        Ok(window)
+            backing: Backing::default(),
+            device: None,
+        }
     }
 
     /// Gets ready to be served. Where a thread or a link does that, no rank goes on before all are.

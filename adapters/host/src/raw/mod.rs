@@ -8,6 +8,7 @@ mod alloc_mem;
 mod communicator;
 mod completion;
 mod create;
+mod device;
 mod general;
 mod layout;
 mod memory;

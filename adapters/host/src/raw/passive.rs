@@ -3,10 +3,12 @@
 //! As with the operations, a call on one target first tries to finish inline, and leaves the rest,
 //! errors included, to a general form.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use farside_core::Error as Refusal;
+use farside_link::Remote;
 use farside_shm::PartLock;
 
 use super::targets::Peer;
@@ -69,13 +71,32 @@ impl Window {
                 farside_link::settle_deferred_lock();
                 match locks.get(target.seat as usize) {
                     Some(lock) => self.team.told(lock.acquire(kind, &self.team.group))?,
-                    None => target.remote.iter().for_each(|remote| remote.lock(kind)),
+                    None => self.lock_by_link(target, rank, |remote| remote.lock(kind))?,
                 }
             }
             None => fence(SeqCst),
         }
         self.epochs.locked(&target.access, wanted);
         Ok(())
+    }
+
+    /// Has `ask` open the claim on a part that is reached by link. If that is this rank's own, which
+    /// it can load from, this waits for the lock.
+    #[inline(never)]
+    fn lock_by_link(
+        &self,
+        target: &Peer,
+        rank: usize,
+        ask: impl FnOnce(&Arc<Remote>),
+    ) -> Result<()> {
+        let Some(remote) = &target.remote else { return Ok(()) };
+        ask(remote);
+        let held = if rank == self.rank() { remote.complete(true) } else { Ok(()) };
+        held.inspect_err(|_| {
+            // No epoch opens, so nothing else would end the claim.
+            remote.unlock();
+            let _ = remote.complete(true);
+        })
     }
 
     /// Completes the operations on `rank`, and ends the epoch even if one of them failed.
@@ -115,7 +136,10 @@ impl Window {
                 let locks = self.locks()?;
                 farside_link::settle_deferred_lock();
                 self.team
-                    .told(locks.iter().try_for_each(|lock| lock.acquire(kind, &self.team.group)))?
+                    .told(locks.iter().try_for_each(|lock| lock.acquire(kind, &self.team.group)))?;
+                if locks.is_empty() {
+                    self.lock_by_link(self.targets.get(self.rank())?, self.rank(), Remote::touch)?;
+                }
             }
             None => fence(SeqCst),
         }
@@ -126,7 +150,7 @@ impl Window {
     /// Completes all operations, and ends the lock-all epoch even if one of them failed.
     pub fn unlock_all(&self) -> Result<()> {
         let held = self.epochs.check_unlock_all()?;
-        if self.team.station().is_some() {
+        if self.messaged {
             self.targets
                 .iter()
                 .flat_map(|target| &target.remote)
@@ -206,6 +230,7 @@ impl Window {
     #[inline]
     pub fn sync(&self) -> Result<()> {
         let alive = self.team.poll_all();
+        let alive = self.device.as_ref().map_or(Ok(()), |device| device.check()).and(alive);
         fence(SeqCst);
         alive
     }

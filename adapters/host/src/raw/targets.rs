@@ -9,6 +9,7 @@ use farside_core::window::Shape;
 use farside_link::{Remote, Station};
 use farside_shm::Part;
 
+use super::device::Devices;
 use super::one_sided::OneSided;
 use super::sparse::Sparse;
 use super::unflushed::Unflushed;
@@ -51,9 +52,17 @@ impl Peer {
     }
 }
 
-/// What it takes to make the state for a rank on another node.
+/// Who serves the parts that are reached by link.
+pub(super) enum Server {
+    /// Their processes.
+    Station(Arc<Station>),
+    /// Devices, which serve those of this node too.
+    Devices(Arc<Devices>),
+}
+
+/// What it takes to make the state for a rank that is reached by link.
 pub(super) struct Far {
-    pub(super) station: Arc<Station>,
+    pub(super) server: Server,
     /// Each rank's, or just one if all are the same.
     pub(super) shapes: Box<[Shape]>,
     pub(super) dynamic: bool,
@@ -63,10 +72,27 @@ pub(super) struct Far {
 
 impl Far {
     fn remote(&self, rank: usize) -> Arc<Remote> {
-        let (link, name) = (self.station.link(rank), self.station.name());
-        Remote::new(Arc::clone(&self.station) as _, link, name, rank, self.dynamic)
-            .with_bypass(self.one_sided.as_ref().map(|one_sided| one_sided.bypass(rank)))
+        match &self.server {
+            Server::Station(station) => {
+                let (link, name) = (station.link(rank), station.name());
+                Remote::new(Arc::clone(station) as _, link, name, rank, self.dynamic)
+                    .with_bypass(self.one_sided.as_ref().map(|one_sided| one_sided.bypass(rank)))
+            }
+            Server::Devices(devices) => devices.remote(rank),
+        }
     }
+
+    /// The state for `rank`, of which this process has `part`.
+    pub(super) fn peer(&self, rank: usize, part: Part) -> Peer {
+        Peer {
+            messaged: true,
+            seat: u32::MAX,
+            direct: Shape::EMPTY,
+            remote: Some(self.remote(rank)),
+            ..Peer::near(0, part, self.shape(rank), self.threads)
+        }
+    }
+
     fn shape(&self, rank: usize) -> Shape {
         *self.shapes.get(rank).unwrap_or(&self.shapes[0])
     }
@@ -122,12 +148,7 @@ impl Targets {
     fn other(&self, rank: usize) -> Result<&Peer> {
         let far =
             self.far.as_ref().filter(|_| rank < self.len).ok_or_else(|| self.no_such(rank))?;
-        Ok(self.others.get_or_make(rank, || Peer {
-            messaged: true,
-            seat: u32::MAX,
-            remote: Some(far.remote(rank)),
-            ..Peer::near(0, self.run[0].part.absent(), far.shape(rank), far.threads)
-        }))
+        Ok(self.others.get_or_make(rank, || far.peer(rank, self.run[0].part.absent())))
     }
 
     #[cold]

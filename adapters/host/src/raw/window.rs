@@ -11,6 +11,7 @@ use farside_core::window::checked_size;
 use farside_shm::pool::{Block, Place};
 use farside_shm::{Exposure, Group, PartLock, lock};
 
+use super::device::OnDevice;
 use super::memory::Backing;
 use super::one_sided::OneSided;
 use super::targets::{Peer, Targets};
@@ -53,6 +54,8 @@ pub struct Window {
     /// Before the backing, so that it ends before its memory goes.
     pub(super) exposure: Exposure,
     pub(super) backing: Backing,
+    /// Instead of those two, if devices serve the window.
+    pub(super) device: Option<Box<OnDevice>>,
 }
 
 /// A rank's part of a window, as this process can load and store it.
@@ -141,15 +144,16 @@ impl Window {
         if self.flavor == Flavor::Dynamic {
             return Err(Refusal::WrongFlavor { call: "a shared query", flavor: self.flavor }.into());
         }
-        let is_mapped = |&rank: &usize| self.is_mapped(rank);
-        let first = || self.team.group.ranks().iter().copied().find(is_mapped).unwrap_or(0);
-        let (shape, near) = self.targets.describe(rank.unwrap_or_else(first))?;
-        let (base, size) =
-            near.map_or((std::ptr::null_mut(), 0), |near| (near.part.mapped(), near.direct.size()));
+        let base =
+            |rank| self.targets.used(rank).map_or(std::ptr::null_mut(), |near| near.part.mapped());
+        let first = || self.team.group.ranks().iter().copied().find(|&rank| !base(rank).is_null());
+        let rank = rank.or_else(first).unwrap_or(0);
+        let (shape, base) = (self.targets.describe(rank)?.0, base(rank));
+        let size = if base.is_null() { 0 } else { shape.size() };
         Ok(Part { base, size: size as usize, unit: shape.unit() as usize })
     }
 
-    /// Whether `rank` has bytes that are mapped here.
+    /// Whether `rank` has bytes, and operations reach them with loads and stores.
     pub fn is_mapped(&self, rank: usize) -> bool {
         matches!(self.targets.describe(rank), Ok((_, Some(near))) if near.direct.size() != 0)
     }
@@ -175,6 +179,11 @@ impl Window {
             // Otherwise the other ranks would take locks that this one knows nothing of.
             let found = self.find_locks(places.near[0]).inspect_err(|_| self.team.give_up());
             agree(&self.team, found.map(|()| 0u8), any)?;
+        }
+        if let Some(device) = &self.device {
+            device.part.set_no_locks(terms.has(Flags::NO_LOCKS));
+            // No rank may ask for a lock that another's device would still refuse.
+            self.team.barrier()?;
         }
         self.no_locks.store(terms.has(Flags::NO_LOCKS), Relaxed);
         let mut state = lock(&self.state);
@@ -241,6 +250,9 @@ impl Window {
     pub(crate) fn leave(&self) -> Result<()> {
         self.team.check()?;
         self.epochs.check_free(self.any_locked())?;
+        if self.device.is_some() {
+            self.targets.iter().flat_map(|target| &target.remote).for_each(|remote| remote.drain());
+        }
         self.team.leave(self.targets.touched());
         Ok(())
     }

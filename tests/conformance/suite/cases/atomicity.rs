@@ -1,6 +1,7 @@
 //! Accumulates are atomic per element and ordered per origin, whatever meets on the element.
 
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned};
+use farside::Complex;
 use farside::LockKind::Shared;
 use farside::raw::{Element, Memory};
 use farside::{Layout, Op};
@@ -16,7 +17,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, a_wide_element_is_never_fetched_half_written).at(&[2, 3]),
         Case::each(&[Flavor::Allocate, Flavor::Hardware], a_polling_target_never_sees_half_a_value)
             .at(&[2]),
-        Case::once(no_update_is_lost_where_overlapping_windows_meet),
+        Case::once(no_update_is_lost_where_overlapping_windows_meet).on_hosts(),
     ]
 }
 
@@ -145,12 +146,14 @@ fn a_small_accumulate_does_not_overtake_a_large_one(world: &World, flavor: Flavo
 }
 
 fn a_wide_element_is_never_fetched_half_written(world: &World, flavor: Flavor) -> Result {
-    let (window, parts) = flavor.window::<u128>(world, 1)?;
-    let mine = u128::from_ne_bytes([world.rank() as u8 + 1; 16]);
+    // As wide as a u128, which a device lacks.
+    let (window, parts) = flavor.window::<Complex<f64>>(world, 1)?;
+    let mine = bytemuck::cast([world.rank() as u8 + 1; 16]);
     world.with_target(Target::Working, || {
         window.lock(Shared, 0, |epoch| {
             for _ in 0..500 {
-                let old = epoch.fetch_and_op(mine, Op::Replace, 0, parts.at(0, 0))?.to_ne_bytes();
+                let old: [u8; 16] =
+                    bytemuck::cast(epoch.fetch_and_op(mine, Op::Replace, 0, parts.at(0, 0))?);
                 assert_eq!(old, [old[0]; 16]);
             }
             Ok(())
@@ -171,7 +174,10 @@ fn a_polling_target_never_sees_half_a_value(world: &World, flavor: Flavor) -> Re
     }
     for index in (0..37).cycle().take_while(|_| done.count() == 0) {
         let seen = window.view().load(index).to_ne_bytes();
-        assert_eq!(seen, [seen[0]; 8]);
+        // A 32-bit device has no wider store.
+        for word in seen.chunks(if world.route.has_device() { 4 } else { 8 }) {
+            assert!(word.iter().all(|&byte| byte == word[0]), "{seen:?}");
+        }
     }
     Ok(())
 }

@@ -8,13 +8,13 @@ use crate::harness::{Board, Case, Flavor, Result, Route, Target, World, counter,
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::each(Flavor::TYPED, an_operation_is_counted_once_on_its_route).at(&[2]),
-        Case::once(an_operation_on_the_own_rank_needs_no_message),
+        Case::each(Flavor::TYPED, an_operation_is_counted_once_on_its_route).on_hosts().at(&[2]),
+        Case::once(an_operation_on_the_own_rank_needs_no_message).on_hosts(),
         Case::once(a_listening_target_serves_and_a_busy_one_is_stood_in_for)
             .at(&[2])
             .within_a_node(),
-        Case::once(messages_are_counted_by_kind).at(&[2]),
-        Case::once(timers_run_only_when_asked_for).at(&[2]),
+        Case::once(messages_are_counted_by_kind).on_hosts().at(&[2]),
+        Case::once(timers_run_only_when_asked_for).on_hosts().at(&[2]),
     ]
 }
 

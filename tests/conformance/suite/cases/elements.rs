@@ -204,7 +204,7 @@ fn every_pairing_computes_or_is_refused(world: &World, flavor: Flavor) -> Result
     // Each size of job takes one kind of target, because the kernels are the same for all.
     world.with_target(Target::ALL[world.size() - 1], || {
         window.lock(Shared, 0, NONE)?;
-        for how in Element::ALL.iter().flat_map(|&element| Op::ALL.map(|op| (op, element))) {
+        for how in world.elements().flat_map(|element| Op::ALL.map(|op| (op, element))) {
             // One element takes a path of its own; 71 fill any vector and leave a tail.
             for count in [1, 71] {
                 let skew = if rng.bool() { 0 } else { rng.usize(1..8) };
@@ -219,7 +219,7 @@ fn compare_and_swap_compares_every_byte(world: &World, flavor: Flavor) -> Result
     let window = Bytes::new(world, flavor, 64)?;
     let right = world.right();
     window.lock(Shared, right, NONE)?;
-    for (&element, offset) in Element::ALL.iter().zip([0, 1].into_iter().cycle()) {
+    for (element, offset) in world.elements().zip([0, 1].into_iter().cycle()) {
         let [held, new] = [1, 2].map(|byte| vec![byte; element.size()]);
         let swap =
             |expected: &[u8]| window.compare_and_swap([expected, &new], element, right, offset);
@@ -275,9 +275,11 @@ fn rust_types_have_their_own_arithmetic(world: &World, flavor: Flavor) -> Result
     let indexed =
         [(0.5, 9), (0.5, 4), (0.5, 4)].map(|(value, index)| Indexed::<f64> { value, index });
     check(world, flavor, Op::Sum, [i8::MAX, 1, i8::MIN])?;
-    check(world, flavor, Op::Min, [1, -1i128, -1])?;
     check(world, flavor, Op::Max, [1, usize::MAX, usize::MAX])?;
-    check(world, flavor, Op::Sum, [0.5, 0.25, 0.75].map(half::f16::from_f32))?;
+    if !world.route.has_device() {
+        check(world, flavor, Op::Min, [1, -1i128, -1])?;
+        check(world, flavor, Op::Sum, [0.5, 0.25, 0.75].map(half::f16::from_f32))?;
+    }
     check(world, flavor, Op::Lxor, [true, true, false].map(Bool::from))?;
     check(world, flavor, Op::Prod, complex)?;
     check(world, flavor, Op::MinLoc, indexed)

@@ -10,7 +10,7 @@ use farside::raw::{self, Assertions, Buffer, Element, Memory};
 use farside::{Layout, Op};
 
 use crate::harness::system::Holdings;
-use crate::harness::{Bytes, Case, Flavor, NONE, Result, World, noise, refused, same};
+use crate::harness::{Bytes, Case, DEVICE, Flavor, NONE, Result, World, noise, refused, same};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -25,7 +25,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, the_safe_api_refuses_what_its_types_cannot).at(&[2]),
         Case::once(creation_that_fails_on_one_rank_fails_on_all),
         Case::once(memory_that_the_machine_cannot_back_is_refused).at(&[1, 3]),
-        Case::once(small_requests_are_refused_once_they_add_up).at(&[1]),
+        Case::once(small_requests_are_refused_once_they_add_up).on_hosts().at(&[1]),
         Case::once(ranks_at_different_collective_calls_are_told_so).at(&[2]),
     ]
 }
@@ -438,7 +438,12 @@ fn creation_that_fails_on_one_rank_fails_on_all(world: &World) -> Result {
     let after = Holdings::now()?;
     assert_eq!((after.descriptors, after.mappings), (before.descriptors, before.mappings));
     // Memory that had leaked would not be handed out again.
-    assert_eq!(address()?, first_address);
+    if world.route.has_device() {
+        let all = DEVICE.capacities().window_bytes;
+        drop(world.allocate::<u8>(if world.rank() == 0 { all } else { 0 })?);
+    } else {
+        assert_eq!(address()?, first_address);
+    }
     Ok(())
 }
 

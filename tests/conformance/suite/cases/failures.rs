@@ -39,13 +39,17 @@ fn outlast_sigterm() -> Result {
 
 /// A window that is never freed, because that needs every rank.
 fn doomed(world: &World, flavor: Flavor) -> Result<&'static Bytes> {
-    Ok(Box::leak(Box::new(Bytes::new(world, flavor, 1 << 20)?)))
+    Ok(Box::leak(Box::new(Bytes::new(
+        world,
+        flavor,
+        if world.route.has_device() { 1 } else { 1 << 20 },
+    )?)))
 }
 
 fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
     type Call = fn(&Bytes) -> farside::Result<()>;
     let mut calls: Vec<(Flavor, Call)> = Vec::new();
-    for &flavor in Flavor::ALL {
+    for flavor in world.flavors(Flavor::ALL) {
         calls.push((flavor, |window| window.fence(NONE)));
         calls.push((flavor, |window| window.start(&[1], NONE)));
         calls.push((flavor, |window| window.post(&[1], NONE).and_then(|()| window.wait())));
@@ -79,7 +83,7 @@ fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
 fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
     outlast_sigterm()?;
     let windows: Vec<_> =
-        Flavor::ALL.iter().map(|&flavor| doomed(world, flavor)).collect::<Result<_>>()?;
+        world.flavors(Flavor::ALL).map(|flavor| doomed(world, flavor)).collect::<Result<_>>()?;
     if world.rank() == 1 {
         windows
             .iter()
@@ -144,7 +148,7 @@ fn a_window_that_is_given_up_fails_on_every_node(world: &World) -> Result {
 
 fn a_panic_in_an_epoch_hangs_nobody(world: &World) -> Result {
     outlast_sigterm()?;
-    let mut window = world.create(vec![0u8])?;
+    let (mut window, _) = world.route.unmapped().window::<u8>(world, 1)?;
     let outcome = window.fence(|epoch| {
         epoch.put(&[1], 0, 0)?;
         assert_ne!(world.rank(), 1, "on purpose");
@@ -170,7 +174,7 @@ fn an_early_return_hangs_nobody(world: &World) -> Result {
 
 fn a_stopped_rank_is_waited_for(world: &World) -> Result {
     let (sleeper, resumed) = (world.all_gather(std::process::id())?[1], Board::new(world)?);
-    let mut window = world.create(vec![0u8])?;
+    let (mut window, _) = world.route.unmapped().window::<u8>(world, 1)?;
     std::thread::scope(|scope| {
         window.fence(|epoch| {
             if world.rank() == 1 {

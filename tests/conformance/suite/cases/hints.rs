@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
         Case::once(clearing_no_locks_makes_locks_usable),
         Case::once(a_later_change_does_not_move_memory).at(&[2]),
         Case::once(short_accumulates_stay_atomic_whoever_promises_them).at(&[2, 3, 8]),
-        Case::once(a_symmetric_heap_has_one_address_or_fails),
+        Case::once(a_symmetric_heap_has_one_address_or_fails).on_hosts(),
         Case::once(allocated_memory_has_the_alignment_asked_for),
     ]
 }
@@ -53,7 +53,9 @@ fn every_key_has_its_default(world: &World, flavor: Flavor) -> Result {
     assert_hint(&window, "mpi_memory_alloc_kinds", "mpi,system");
     for [key, default, _] in KEYS {
         let given = flavor.hints().iter().find(|hint| hint.0 == key).map(|hint| hint.1);
-        let is_users = key == "alloc_shm" && matches!(flavor, Flavor::Create | Flavor::Dynamic);
+        let unshared =
+            matches!(flavor, Flavor::Create | Flavor::Dynamic) || world.route.has_device();
+        let is_users = key == "alloc_shm" && unshared;
         assert_hint(&window, key, given.unwrap_or(if is_users { "false" } else { default }));
     }
     Ok(())
@@ -73,6 +75,11 @@ fn values_are_read_as_people_type_them(world: &World) -> Result {
     for [key, value, printed] in
         typed.into_iter().chain(KEYS.map(|[key, _, other]| [key, other, other]))
     {
+        if key == "symheap_required" && world.route.has_device() && world.size() > 1 {
+            let message = "the parts on a device have different addresses";
+            refused(world.with_hints([(key, value)]).allocate::<u8>(1), ErrorClass::Arg, message);
+            continue;
+        }
         let window = world.with_hints([(key, value), ("colour", "blue")]).allocate(1)?;
         assert_hint(&window, key, printed);
         assert_eq!(window.hint("colour"), None);

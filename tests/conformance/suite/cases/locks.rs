@@ -89,12 +89,12 @@ impl Queue {
 
     /// For rank 0, while it holds its lock. A rank that has said that it is about to ask, and then
     /// sleeps, is in the queue once this rank has served the `messages` that it sends here.
-    fn await_all(&self, messages: impl Fn(usize) -> u64) {
+    fn await_all(&self, world: &World, messages: impl Fn(usize) -> u64) {
         for (rank, &pid) in self.pids.iter().enumerate().skip(1) {
-            let served = counter("control_count") + messages(rank);
+            let served = world.route.controls() + messages(rank);
             self.asked.raise();
             self.asked.await_count(2 * rank);
-            system::until(|| system::state(pid) == Some('S') && counter("control_count") >= served);
+            system::until(|| system::state(pid) == Some('S') && world.route.controls() >= served);
         }
     }
 }
@@ -117,7 +117,7 @@ fn locks_are_granted_in_turn_and_readers_together(world: &World, flavor: Flavor)
         assert!(together.contains(&place), "rank {rank} was granted in place {place}");
         granted.await_count(together.end);
         if rank == 0 {
-            queue.await_all(|rank| if world.is_near(flavor, rank) { 0 } else { 2 });
+            queue.await_all(world, |rank| if world.is_near(flavor, rank) { 0 } else { 2 });
         }
         assert_eq!(granted.count(), together.end, "a lock was granted beside rank {rank}'s");
         Ok(())
@@ -132,7 +132,7 @@ fn lock_alls_do_not_deadlock_behind_writers(world: &World, flavor: Flavor) -> Re
         window.lock(Shared, 0, |_| {
             window.lock(Shared, 7, |epoch| {
                 epoch.flush(7)?;
-                queue.await_all(|_| 0);
+                queue.await_all(world, |_| 0);
                 Ok(())
             })
         })?;
@@ -193,7 +193,9 @@ fn a_lock_all_sends_nothing_to_untouched_ranks(world: &World, flavor: Flavor) ->
     if world.rank() == 0 {
         window.lock_all(|epoch| epoch.put(&[1], 1, parts.at(1, 0)).and(epoch.flush_all()))?;
         // A lock on another node always comes with a flush.
-        assert_eq!(counter("round_trips") - before, (!world.is_near(flavor, 1)).into());
+        // On a device, so does the one on its own part.
+        let trips = u64::from(!world.is_near(flavor, 1)) + u64::from(world.route.has_device());
+        assert_eq!(counter("round_trips") - before, trips);
     }
     world.barrier()?;
     // Between nodes, the barriers themselves may send probes.

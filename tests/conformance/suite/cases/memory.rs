@@ -11,8 +11,8 @@ use crate::harness::{Bytes, Case, Flavor, NONE, Result, World, noise, same};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::once(the_stack_can_be_exposed),
-        Case::once(a_file_mapping_stays_backed_by_its_file),
+        Case::once(the_stack_can_be_exposed).on_hosts(),
+        Case::once(a_file_mapping_stays_backed_by_its_file).on_hosts(),
         Case::each(&[Flavor::Create, Flavor::Dynamic], a_forked_child_gets_a_private_copy),
         Case::once(a_forked_child_does_not_inherit_alloc_mem).at(&[1, 2]),
         Case::once(alloc_mem_is_aligned_and_is_freed_once).at(&[1]),

@@ -2,6 +2,7 @@
 
 mod atomicity;
 mod counters;
+mod device;
 mod elements;
 mod errors;
 mod failures;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Case> {
     [
         atomicity::cases(),
         counters::cases(),
+        device::cases(),
         elements::cases(),
         errors::cases(),
         failures::cases(),

@@ -29,15 +29,15 @@ pub fn cases() -> Vec<Case> {
         Case::once(lock_alls_that_cross_pass_the_writers_between_them).at(&[8]),
         Case::once(lock_alls_that_take_turns_cannot_starve_a_writer).at(&[8]),
         Case::once(ten_million_puts_before_a_flush_take_under_64_mib).at(&[2]),
-        Case::once(a_stopped_target_pushes_back).at(&[2]),
+        Case::once(a_stopped_target_pushes_back).on_hosts().at(&[2]),
         Case::each(FLAVORS, ranks_that_flood_each_other_finish).at(&[2, 3]),
-        Case::once(a_region_that_is_detached_under_a_long_put_is_left_alone).at(&[2]),
+        Case::once(a_region_that_is_detached_under_a_long_put_is_left_alone).on_hosts().at(&[2]),
         Case::once(requests_that_another_thread_has_left_hold_up_nothing).at(&[2]),
         Case::once(scattered_fetches_ride_behind_a_lock_on_a_new_link).at(&[8]),
         Case::once(a_rank_that_dies_is_missed_though_its_child_lives)
             .at(&[2])
             .losing("rank 1 was killed by signal 9"),
-        Case::once(strangers_touch_nothing_and_delay_nobody).at(&[2]),
+        Case::once(strangers_touch_nothing_and_delay_nobody).on_hosts().at(&[2]),
     ];
     cases.map(Case::between_nodes).into()
 }

@@ -20,12 +20,12 @@ pub fn cases() -> Vec<Case> {
         .at(&[2])
         .within_a_node(),
         Case::once(a_waiting_rank_uses_under_a_hundredth_of_a_core).at(&[3]),
-        Case::once(live_windows_by_the_65536_share_descriptors_and_mappings).at(&[2]),
-        Case::once(a_million_regions_share_descriptors_and_mappings).at(&[2]),
+        Case::once(live_windows_by_the_65536_share_descriptors_and_mappings).on_hosts().at(&[2]),
+        Case::once(a_million_regions_share_descriptors_and_mappings).on_hosts().at(&[2]),
         Case::each(Flavor::ALL, memory_is_flat_over_many_windows).at(&[1, 2]),
         Case::each(Flavor::TYPED, memory_is_flat_over_a_long_epoch).at(&[2]),
-        Case::once(memory_that_cannot_be_shared_is_private_or_refused).at(&[3]),
-        Case::each(Flavor::ALL, shared_memory_has_no_name_to_leave_behind).at(&[2]),
+        Case::once(memory_that_cannot_be_shared_is_private_or_refused).on_hosts().at(&[3]),
+        Case::each(Flavor::ALL, shared_memory_has_no_name_to_leave_behind).on_hosts().at(&[2]),
     ]
 }
 
@@ -83,7 +83,7 @@ fn direct_operations_make_no_system_call(world: &World, flavor: Flavor) -> Resul
 /// One rank waits for a lock, one in a barrier, and one outside farside.
 fn a_waiting_rank_uses_under_a_hundredth_of_a_core(world: &World) -> Result {
     const WAIT: Duration = Duration::from_secs(2);
-    let window = Bytes::new(world, Flavor::Create, 1)?;
+    let window = Bytes::new(world, world.route.unmapped(), 1)?;
     window.fence(NONE)?;
     window.put(&[1], world.right(), 0)?;
     window.fence(NONE)?;

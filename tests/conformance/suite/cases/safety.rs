@@ -13,8 +13,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::each(Flavor::TYPED, a_forgotten_request_completes_with_its_epoch),
         Case::each(Flavor::TYPED, a_forgotten_guard_keeps_its_lock).at(&[1, 2]),
-        Case::once(a_scope_ends_a_window_that_was_swapped_away).at(&[2]),
-        Case::once(a_scope_that_unwinds_is_out_of_reach).at(&[2]),
+        Case::once(a_scope_ends_a_window_that_was_swapped_away).on_hosts().at(&[2]),
+        Case::once(a_scope_that_unwinds_is_out_of_reach).on_hosts().at(&[2]),
     ]
 }
 

@@ -15,7 +15,9 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, an_empty_operation_does_nothing),
         Case::each(Flavor::TYPED, a_layout_may_have_a_million_blocks).at(&[2]),
         Case::each(Flavor::TYPED, a_layout_may_nest_32_deep).at(&[2]),
-        Case::each(&[Flavor::Allocate, Flavor::Create], a_transfer_may_pass_4_gib).at(&[2]),
+        Case::each(&[Flavor::Allocate, Flavor::Create], a_transfer_may_pass_4_gib)
+            .on_hosts()
+            .at(&[2]),
     ]
 }
 

@@ -17,8 +17,8 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, freeing_waits_for_passive_epochs).at(&[2, 3]),
         Case::once(a_displacement_counts_the_targets_units),
         Case::once(shared_parts_lie_back_to_back_or_on_their_own_pages),
-        Case::once(regions_come_and_go),
-        Case::once(one_operation_may_span_regions_of_both_kinds).at(&[1, 2, 3]),
+        Case::once(regions_come_and_go).on_hosts(),
+        Case::once(one_operation_may_span_regions_of_both_kinds).on_hosts().at(&[1, 2, 3]),
     ]
 }
 

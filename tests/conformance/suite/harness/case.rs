@@ -16,6 +16,8 @@ pub struct Case {
     pub ranks: &'static [usize],
     /// Whether it is about something that a route has.
     pub concerns: fn(Route) -> bool,
+    /// Whether it runs where processes serve windows, and where a device does.
+    pub servers: [bool; 2],
     /// What the launcher must report, if the case ends one rank on purpose.
     pub casualty: Option<&'static str>,
     pub body: Arc<Body>,
@@ -32,14 +34,24 @@ impl Case {
     where
         F: Fn(&World, Flavor) -> Result + Send + Sync + 'static,
     {
-        Self::named::<F>(Arc::new(move |world| {
-            flavors.iter().try_for_each(|&flavor| world.on_route(flavor, || body(world, flavor)))
-        }))
+        let case = Self::named::<F>(Arc::new(move |world| {
+            world
+                .flavors(flavors)
+                .try_for_each(|flavor| world.on_route(flavor, || body(world, flavor)))
+        }));
+        if flavors.contains(&Flavor::Allocate) { case } else { case.on_hosts() }
     }
 
     fn named<F>(body: Arc<Body>) -> Self {
         let name = type_name::<F>().trim_start_matches("conformance::cases::");
-        Self { name, ranks: &[1, 2, 3, 8], concerns: |_| true, casualty: None, body }
+        Self {
+            name,
+            ranks: &[1, 2, 3, 8],
+            concerns: |_| true,
+            servers: [true; 2],
+            casualty: None,
+            body,
+        }
     }
 
     /// Runs only at these job sizes.
@@ -49,7 +61,17 @@ impl Case {
 
     /// Is about the routes within a node.
     pub fn within_a_node(self) -> Self {
-        Self { concerns: |route| !route.spans_nodes(), ..self }
+        Self { concerns: |route| !route.spans_nodes(), ..self }.on_hosts()
+    }
+
+    /// Is about memory or behaviour that no device has.
+    pub fn on_hosts(self) -> Self {
+        Self { servers: [true, false], ..self }
+    }
+
+    /// Is about what only a device has.
+    pub fn on_a_device(self) -> Self {
+        Self { servers: [false, true], ..self }
     }
 
     /// Is about the routes between nodes.
@@ -62,6 +84,7 @@ impl Case {
         self.ranks
             .iter()
             .copied()
+            .filter(|_| self.servers[usize::from(route.has_device())])
             .filter(|&ranks| (self.concerns)(route) && route.suits(ranks))
             // The verbs routes may be emulated, where a large job is slow.
             .filter(|&ranks| !route.is_verbs() || ranks <= 3 || self.ranks == [ranks])

@@ -13,7 +13,7 @@ pub use board::Board;
 pub use bytes::Bytes;
 pub use case::Case;
 pub use flavor::Flavor;
-pub use route::Route;
+pub use route::{DEVICE, Route};
 pub use world::{Target, World};
 
 use farside::ErrorClass;

@@ -55,9 +55,21 @@ impl World {
         self.size() - 1
     }
 
-    /// Whether `rank` shares this rank's node in a window of `flavor`.
+    /// Those of `flavors` that the route [takes](Route::takes).
+    pub fn flavors(&self, flavors: &[Flavor]) -> impl Iterator<Item = Flavor> {
+        flavors.iter().copied().filter(|&flavor| self.route.takes(flavor))
+    }
+
+    /// The element types that targets can accumulate.
+    pub fn elements(&self) -> impl Iterator<Item = raw::Element> {
+        raw::Element::ALL.iter().copied().filter(|&element| self.route.has_element(element))
+    }
+
+    /// Whether `rank` shares this rank's node in a window of `flavor`. On a device, all but this rank
+    /// itself behave as if they did not.
     pub fn is_near(&self, flavor: Flavor, rank: usize) -> bool {
-        flavor == Flavor::Shared || self.route.node(rank) == self.route.node(self.rank())
+        let node = |rank| if self.route.has_device() { rank } else { self.route.node(rank) };
+        flavor == Flavor::Shared || node(rank) == node(self.rank())
     }
 
     /// Whether only `rank` itself can tell that an access to it is out of range.

@@ -97,7 +97,7 @@ impl Team {
         let route = forced_route(&cards)?;
         let node = |rank: usize| match route {
             _ if together => 0,
-            Route::Auto => cards[rank].node,
+            Route::Auto | Route::Nic => cards[rank].node,
             Route::Shm => 0,
             Route::Tcp | Route::Verbs => rank as u64,
         };

@@ -13,7 +13,7 @@ mod pipeline;
 use crate::harness::{Case, Result, World};
 
 pub fn cases() -> Vec<Case> {
-    [Case::once(hash_table), Case::once(matmul), Case::once(pipeline)]
+    [Case::once(hash_table).on_hosts(), Case::once(matmul), Case::once(pipeline)]
         .map(|case| case.at(&[1, 2, 5]))
         .into()
 }
