@@ -275,7 +275,8 @@ impl Window {
     pub unsafe fn count(&self, counter: i64) -> Result<u64> {
         // SAFETY: the caller's promise, passed on.
         let word = unsafe { self.own_counter(counter)? };
-        self.team.poll_all().map(|()| read(word))
+        let (alive, value) = (self.team.poll_all(), read(word));
+        self.check_device().and(alive).map(|()| value)
     }
 
     /// Waits until that counter has reached `count`, and returns its value.
@@ -287,11 +288,18 @@ impl Window {
     pub unsafe fn wait_for(&self, counter: i64, count: u64) -> Result<u64> {
         // SAFETY: the caller's promise, passed on.
         let (word, mut value) = (unsafe { self.own_counter(counter)? }, 0);
-        self.team.listen(|| {
+        let done = || {
             value = read(word);
             counter::has_reached(value, count)
-        })?;
-        Ok(value)
+        };
+        self.team.listen(done, || self.check_device())?;
+        self.check_device().map(|()| value)
+    }
+
+    /// Refuses if this rank's device has failed. After a reset, a counter there means nothing.
+    #[inline(always)]
+    fn check_device(&self) -> Result<()> {
+        self.device.as_ref().map_or(Ok(()), |device| device.check())
     }
 }
 

@@ -7,12 +7,16 @@ use super::Team;
 use crate::raw::Result;
 
 impl Team {
-    /// Waits until `done`, which looks at this rank's memory, unless the team fails.
+    /// Waits until `done`, which looks at this rank's memory, unless the team fails or `watch` does.
     #[inline(always)]
-    pub(crate) fn listen(&self, done: impl FnMut() -> bool) -> Result<()> {
+    pub(crate) fn listen(
+        &self,
+        done: impl FnMut() -> bool,
+        watch: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         wait::listen(done, || {
             self.group.look_for_dead();
-            self.check()?;
+            watch().and(self.check())?;
             // Word of a failure anywhere reaches one of these.
             self.watch(rounds(self.rank, self.size).map(|round| round.to), false)
         })

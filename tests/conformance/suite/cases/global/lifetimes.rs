@@ -17,7 +17,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(SEGMENTS, freeing_waits_for_a_thread_that_is_using_the_segment).at(&[1, 2]),
         Case::each(SEGMENTS, a_fetch_outlasts_its_request_and_its_segment).at(&[2]),
         Case::each(SEGMENTS, forgotten_memory_goes_with_its_team).at(&[2]),
-        Case::once(a_scope_that_unwinds_is_out_of_reach_and_hangs_nobody).at(&[2]),
+        Case::once(a_scope_that_unwinds_is_out_of_reach_and_hangs_nobody).at(&[2]).on_hosts(),
         Case::once(blocked_calls_name_a_killed_unit)
             .at(&[2, 3])
             .losing("rank 1 was killed by signal 9"),

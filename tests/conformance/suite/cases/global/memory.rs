@@ -13,11 +13,11 @@ pub fn cases() -> Vec<Case> {
         Case::once(local_allocations_need_no_other_unit_and_all_can_reach_them),
         Case::once(an_empty_pool_and_wrong_frees_are_refused).at(&[2]),
         Case::once(segments_are_zeroed_aligned_and_apart).at(&[1, 3]),
-        Case::once(registered_parts_may_differ_in_size_or_be_empty),
+        Case::once(registered_parts_may_differ_in_size_or_be_empty).on_hosts(),
         Case::each(SEGMENTS, pointers_and_addresses_convert_both_ways).at(&[1, 3]),
         Case::each(SEGMENTS, wrong_pointers_are_refused_and_write_nothing).at(&[1, 2]),
         Case::once(too_much_memory_is_refused_on_every_unit).at(&[2]),
-        Case::once(a_million_cycles_need_no_more_memory_and_revive_no_pointer).at(&[2]),
+        Case::once(a_million_cycles_need_no_more_memory_and_revive_no_pointer).at(&[2]).on_hosts(),
         Case::once(many_live_segments_share_few_windows).at(&[2]),
     ]
 }
@@ -126,11 +126,12 @@ fn pointers_and_addresses_convert_both_ways(world: &World, flavor: Flavor) -> Re
     refused(team.pointer_to(&0u8), Base, "is in none of this unit's segments");
     refused(team.address(words.own().add(5)), RmaRange, "is outside that unit's 16-byte part");
 
-    // A unit's memory has an address here exactly if operations on it are loads and stores.
+    // A unit's memory has an address here if operations on it are loads and stores. A device applies
+    // even a unit's operations on itself.
     team.barrier()?;
     let direct = counter("direct_operations");
     assert_eq!(team.load(words.on(right).add(3))?, right as u32);
-    let mapped = counter("direct_operations") > direct;
+    let mapped = counter("direct_operations") > direct || right == world.rank();
     assert_eq!(team.address(words.on(right))?.is_some(), mapped);
     assert_eq!(words.view_of(right)?.map(|view| view.load(3)), mapped.then_some(right as u32));
     Ok(())

@@ -13,7 +13,7 @@ use crate::harness::{Board, Case, Flavor, Result, World, counter, refused, same,
 pub fn cases() -> Vec<Case> {
     vec![
         Case::each(SEGMENTS, the_data_is_in_place_when_the_counter_rises).at(&[1, 2, 3]),
-        Case::once(the_counter_may_be_reached_by_another_route_than_the_data).at(&[2]),
+        Case::once(the_counter_may_be_reached_by_another_route_than_the_data).at(&[2]).on_hosts(),
         Case::each(SEGMENTS, a_notified_get_has_read_its_data).at(&[2]),
         Case::each(SEGMENTS, no_notification_of_many_producers_is_lost),
         Case::each(SEGMENTS, a_hand_off_is_one_message_and_needs_no_further_call).at(&[2]),

@@ -12,9 +12,9 @@ pub fn cases() -> Vec<Case> {
         Case::each(SEGMENTS, a_blocking_operation_is_complete_on_return).at(&[2]),
         Case::each(SEGMENTS, operations_and_layouts_give_the_right_values),
         Case::each(SEGMENTS, a_batch_completes_everything_that_it_started),
-        Case::once(threads_batch_on_many_segments_at_once).at(&[2]),
+        Case::once(threads_batch_on_many_segments_at_once).at(&[2]).on_hosts(),
         Case::each(SEGMENTS, atomics_lose_nothing_among_units_and_threads).at(&[1, 3]),
-        Case::each(SEGMENTS, pointers_can_be_swapped_atomically).at(&[3]),
+        Case::each(SEGMENTS, pointers_can_be_swapped_atomically).at(&[3]).on_hosts(),
     ]
 }
 
