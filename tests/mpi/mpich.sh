@@ -99,7 +99,9 @@ run_lines() {
 part_mpich() {
     local sample='transpose3|test[1-5]|mixedsync|lockcontention3|strided_getacc_indexed|put_bottom|win_flavors'
     sample+='|win_shared|linked_list|compare_and_swap|get_accumulate_int_derived|reqops|win_info|acc_loc|aint'
-    sample+='|atomic_rmw_gacc|fkeyvalwin|winerr|win_sync_(op|nested)|cas_type_check|multi(rma|fence)'
+    sample+='|fkeyvalwin|winerr|win_sync_(op|nested)|cas_type_check'
+    # Over TCP these make too many round trips to be quick.
+    [[ ${ROUTE-} == tcp ]] || sample+='|atomic_rmw_gacc|multi(rma|fence)'
     run_lines "/($sample) " {rma,errors/rma,threads/rma}/testlist
 }
 
