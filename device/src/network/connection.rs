@@ -41,6 +41,16 @@ enum Phase {
     Serving { origin: u32, ring: u8, lease: u32 },
 }
 
+/// Has a closed socket listen, and says whether it does.
+pub(super) fn listen(socket: &mut Socket<'_>, port: u16) -> bool {
+    let listens = socket.listen(port).is_ok();
+    socket.set_nagle_enabled(false);
+    socket.set_ack_delay(None);
+    socket.set_keep_alive(Some(KEEP_ALIVE));
+    socket.set_timeout(Some(SILENCE));
+    listens
+}
+
 pub(super) struct Connection<const LOCKS: usize> {
     pub(super) socket: SocketHandle,
     phase: Phase,
@@ -81,14 +91,7 @@ impl<const LOCKS: usize> Connection<LOCKS> {
                 true
             }
             // One that was aborted has had a turn in which to send its reset.
-            Phase::Idle => {
-                let listens = socket.listen(shared.listen.port()).is_ok();
-                socket.set_nagle_enabled(false);
-                socket.set_ack_delay(None);
-                socket.set_keep_alive(Some(KEEP_ALIVE));
-                socket.set_timeout(Some(SILENCE));
-                listens
-            }
+            Phase::Idle => listen(socket, shared.listen.port()),
             Phase::Unproven { deadline, challenge } => {
                 let moved = match (socket.state(), challenge) {
                     _ if now >= deadline => None,

@@ -103,7 +103,9 @@ impl<'a, P: phy::Device, const BYTES: usize, const LOCKS: usize> Network<'a, P, 
         let mut sockets = SocketSet::new(&mut sockets[..]);
         for buffers in buffers {
             let [incoming, outgoing] = buffers.each_mut().map(|b| SocketBuffer::new(&mut b[..]));
-            let _ = connections.push(Connection::new(sockets.add(Socket::new(incoming, outgoing))));
+            let mut socket = Socket::new(incoming, outgoing);
+            connection::listen(&mut socket, address.listen.port());
+            let _ = connections.push(Connection::new(sockets.add(socket)));
         }
         let shared = Shared {
             listen: address.listen,

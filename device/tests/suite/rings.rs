@@ -127,7 +127,7 @@ fn an_impossible_index_or_record_closes_the_ring_until_it_is_attached_again() {
         (&|bench| bench.hosts[1].control().request_tail.set(520), Fault::Index),
         (
             &|bench| {
-                bench.hosts[1].control().reply_head.set(8);
+                bench.hosts[1].control().reply_head.set(512);
                 bench.send(1, &[0; 8]);
             },
             Fault::Index,

@@ -20,7 +20,7 @@ const TIMEOUT: &str = "4";
 pub fn host() -> Result<()> {
     let job = Job::join()?;
     for _ in std::io::stdin().lines() {
-        let add_for_good = || {
+        let add_for_good = || -> farside::Result<()> {
             let window = job.allocate::<u64>(1)?;
             (0..).try_for_each(|count| {
                 let old = window

@@ -275,7 +275,7 @@ impl Window {
     pub unsafe fn count(&self, counter: i64) -> Result<u64> {
         // SAFETY: the caller's promise, passed on.
         let word = unsafe { self.own_counter(counter)? };
-        let (alive, value) = (self.team.poll_all(), read(word));
+        let (alive, value) = (self.poll_all(), read(word));
         self.check_device().and(alive).map(|()| value)
     }
 

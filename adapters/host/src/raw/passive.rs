@@ -223,14 +223,19 @@ impl Window {
         self.flush_each("flush-local-all", false)
     }
 
+    /// Makes progress for a caller that polls memory, and now and then looks for a rank that has died.
+    #[inline]
+    pub(super) fn poll_all(&self) -> Result<()> {
+        self.device.as_ref().map_or_else(|| self.team.poll_all(), |device| device.poll_all())
+    }
+
     /// Orders this thread's loads and stores of window memory against other ranks' accesses.
     ///
     /// Programs call it in a loop while they wait for a value, so it also makes progress, and
     /// reports a rank that has died.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        let alive = self.team.poll_all();
-        let alive = self.device.as_ref().map_or(Ok(()), |device| device.check()).and(alive);
+        let alive = self.poll_all();
         fence(SeqCst);
         alive
     }

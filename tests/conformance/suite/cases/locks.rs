@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, a_reader_never_sees_a_writer_at_work).at(&[2, 3, 8]),
         Case::each(Flavor::TYPED, locks_are_granted_in_turn_and_readers_together).at(&[3, 8]),
         Case::each(Flavor::TYPED, lock_alls_do_not_deadlock_behind_writers).at(&[8]),
-        Case::once(a_flush_of_all_waits_for_no_other_threads_lock).at(&[2]),
+        Case::once(a_flush_of_all_waits_for_no_other_threads_lock).on_hosts().at(&[2]),
         Case::each(Flavor::TYPED, locks_on_different_ranks_nest).at(&[2, 3, 8]),
         Case::each(Flavor::TYPED, a_lock_all_sends_nothing_to_untouched_ranks).at(&[3]),
     ]

@@ -32,9 +32,16 @@ pub(super) struct OnDevice {
 
 impl OnDevice {
     /// Refuses if the window has failed, or this rank's device shows that it must.
-    pub(super) fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         self.devices.notice_lost(self.part.lost_origin());
         self.devices.check()
+    }
+
+    /// Makes progress for a caller that polls its part, and now and then looks for a rank that has
+    /// died. Any may be awaited, and its connection ended at the device and not here.
+    pub(super) fn poll_all(&self) -> Result<()> {
+        self.devices.notice_lost(self.part.lost_origin());
+        self.devices.poll(false, || (0..self.devices.contacts.len()).collect())
     }
 
     /// Waits for counts, which depend on the `awaited` ranks. After a reset they mean nothing.
@@ -67,12 +74,12 @@ impl OnDevice {
         Ok(())
     }
 
-    /// Whether each of `origins` has completed. If a check is `due`, this also learns of failures.
+    /// Whether each of `origins` has completed. A caller that polls with this learns of failures.
     pub(super) fn poll_completes(&self, origins: &[usize]) -> Result<bool> {
         let arrived = self.has_completes(origins);
         if !arrived {
             self.check()?;
-            self.devices.poll(|| self.awaited(origins))?;
+            self.devices.poll(true, || self.awaited(origins))?;
         }
         Ok(arrived)
     }

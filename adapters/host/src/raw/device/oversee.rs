@@ -97,9 +97,9 @@ impl Devices {
     }
 
     /// Makes progress for a caller that polls for the `awaited` ranks, and now and then watches them.
-    pub(super) fn poll(&self, awaited: impl FnOnce() -> Vec<usize>) -> Result<()> {
+    pub(super) fn poll(&self, needed: bool, awaited: impl FnOnce() -> Vec<usize>) -> Result<()> {
         match self.group.poll_for(|_| false) {
-            Ok(true) => self.watch(&awaited(), true, &mut lock(&self.suspect)),
+            Ok(true) => self.watch(&awaited(), needed, &mut lock(&self.suspect)),
             _ => self.check(),
         }
     }
