@@ -32,7 +32,7 @@ pub(super) struct OnDevice {
 
 impl OnDevice {
     /// Refuses if the window has failed, or this rank's device shows that it must.
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         self.devices.notice_lost(self.part.lost_origin());
         self.devices.check()
     }
