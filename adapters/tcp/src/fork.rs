@@ -11,10 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 static SOCKETS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 
 /// A socket that children do not get. Drop it before the socket is closed.
-pub(crate) struct Private(RawFd);
+pub struct Private(RawFd);
 
 impl Private {
-    pub(crate) fn new(socket: &impl AsRawFd) -> Self {
+    /// Keeps `socket` from children for as long as this lives.
+    pub fn new(socket: &impl AsRawFd) -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
             // SAFETY: the handler makes only calls that are safe after a fork.

@@ -22,6 +22,7 @@ use farside_core::handshake::{Offer, Secret};
 use farside_link::Link;
 use farside_shm::stats::Counter;
 use farside_shm::{Error, Peer, Result, lock};
+pub use fork::Private;
 pub use interfaces::Addresses;
 use listener::Door;
 use switchboard::{Order, Switchboard};

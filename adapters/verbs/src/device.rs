@@ -49,8 +49,9 @@ impl Device {
     }
 
     fn open(choice: &Choice, patience: Duration) -> Result<Self> {
-        let (context, port) = port::open_best(choice)?;
-        let registers_private_memory = prepare_for_forks();
+        let mut registers_private_memory = false;
+        let (context, port) =
+            port::open_best(choice, || registers_private_memory = prepare_for_forks())?;
         let limits = port::limits(&context).map_err(|cause| Error::system("query it", cause))?;
         // SAFETY: the context is open, and is dropped after the domain.
         let domain = unsafe { Handle::new(ibv_alloc_pd(context.raw()), ibv_dealloc_pd) };

@@ -16,7 +16,7 @@ use rustix::event::epoll;
 
 use crate::queue_pair::{Capacity, Details, QueuePair};
 use crate::region::Rights;
-use crate::setup::{self, Answer, Partial, Question};
+use crate::setup::{self, Answer, Partial, Question, Socket};
 use crate::stream::End;
 use crate::{Device, Error, Key, Result, Stream, exposure, lock};
 
@@ -30,7 +30,7 @@ pub(crate) struct Dispatcher {
     epoll: OwnedFd,
     /// Relaxed: it only has to give each tag once.
     next_tag: AtomicUsize,
-    sockets: Mutex<BTreeMap<usize, (Role, TcpStream)>>,
+    sockets: Mutex<BTreeMap<usize, (Role, Socket)>>,
     /// The process in which the thread runs, which a forked child is not.
     process: OnceLock<Result<u32>>,
 }
@@ -70,7 +70,7 @@ impl Dispatcher {
         .map_err(|cause| Error::system("watch a descriptor", cause))
     }
 
-    fn watch(&self, tag: usize, role: Role, socket: TcpStream) {
+    fn watch(&self, tag: usize, role: Role, socket: Socket) {
         let mut sockets = lock(&self.sockets);
         match self.listen(tag, socket.as_fd()) {
             Ok(()) => drop(sockets.insert(tag, (role, socket))),
@@ -81,10 +81,9 @@ impl Dispatcher {
         }
     }
 
-    /// Closing a socket would not take it out of epoll: a forked child may hold it too.
-    fn take(&self, tag: usize) -> Option<(Role, TcpStream)> {
+    fn take(&self, tag: usize) -> Option<(Role, Socket)> {
         let taken = lock(&self.sockets).remove(&tag);
-        taken.inspect(|(_, socket)| _ = epoll::delete(&self.epoll, socket))
+        taken.inspect(|(_, socket)| _ = epoll::delete(&self.epoll, socket.as_fd()))
     }
 
     pub(crate) fn forget(&self, tag: usize) {
@@ -118,6 +117,7 @@ impl Device {
         socket: TcpStream,
         deliver: impl FnOnce(Stream) + Send + 'static,
     ) -> Result<()> {
+        let socket = Socket::from(socket);
         self.start()?;
         setup::prepare(&socket, &self.hardware, false)?;
         let role = Role::Asked(Partial::new(), None, Box::new(|stream| drop(stream.map(deliver))));
@@ -132,6 +132,7 @@ impl Device {
         socket: TcpStream,
         deliver: impl FnOnce(Result<Stream>) + Send + 'static,
     ) {
+        let socket = Socket::from(socket);
         let ask = || {
             self.start()?;
             setup::prepare(&socket, &self.hardware, false)?;

@@ -85,8 +85,12 @@ fn megabits(width: u8, speed: u8) -> u32 {
     decode(width, &[1, 4, 8, 12, 2]) * decode(speed, &speeds)
 }
 
-/// Opens the device that has the best port among those that `choice` allows.
-pub(crate) fn open_best(choice: &Choice) -> Result<(Handle<ibv_context>, Port)> {
+/// Opens the device that has the best port among those that `choice` allows. `first` runs once the
+/// library has read its settings, and before any device is opened.
+pub(crate) fn open_best(
+    choice: &Choice,
+    first: impl FnOnce(),
+) -> Result<(Handle<ibv_context>, Port)> {
     let unavailable = |why: &dyn fmt::Display| Error::new(ErrorClass::Unreachable, why);
     let mut count = 0;
     // SAFETY: the call has no requirements.
@@ -101,6 +105,9 @@ pub(crate) fn open_best(choice: &Choice) -> Result<(Handle<ibv_context>, Port)> 
         });
     }
 
+    if count != 0 {
+        first();
+    }
     let (mut best, mut names, mut objections) = (None::<(_, Port)>, Vec::new(), Vec::new());
     // SAFETY: the list has `count` devices, each with a name, and lasts until it is freed. Those
     // that were opened outlive it.

@@ -67,7 +67,11 @@ pub(crate) fn listen(reach: Reach<'_>, forced: bool) -> Result<Option<(Endpoint,
     let explain = |words, why: Error| Error::new(why.class(), format_args!("{words}: {why}"));
     match listening {
         Ok(contact) => Ok(Some(contact)),
-        Err(why) if forced || is_demanded() => Err(explain("the verbs route is unavailable", why)),
+        Err(why) if forced => Err(explain("the verbs route is unavailable", why)),
+        // As `Unreachable`, it would send an MPI window to the host without a word.
+        Err(why) if is_demanded() => {
+            Err(Error::new(ErrorClass::Arg, explain("the verbs route is unavailable", why)))
+        }
         Err(why) => {
             farside_verbs::warn(&explain("going on without the verbs route", why));
             Ok(None)

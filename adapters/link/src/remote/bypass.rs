@@ -104,7 +104,9 @@ impl Remote {
     #[inline(always)]
     pub(super) fn complete_bypass(&self, remotely: bool) -> Result<()> {
         let Some(bypass) = self.pending_bypass() else { return Ok(()) };
-        bypass.complete(remotely).map_err(|why| self.overseer.lose(self.rank, why))
+        bypass.complete(remotely).map_err(|why| self.overseer.lose(self.rank, why))?;
+        // A forked child may keep a dead target's memory open to its device.
+        self.link.broken().map_or(Ok(()), |_| Err(self.overseer.blame(self.rank)))
     }
 
     /// Has the next [completion](Self::complete) release the lock, if there is one.

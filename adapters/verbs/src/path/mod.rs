@@ -47,7 +47,7 @@ struct Live {
     /// Before the channel that it reports to.
     queue: SendQueue,
     events: Events,
-    socket: TcpStream,
+    socket: setup::Socket,
     /// A byte of the newest write or atomic, unless a read has been issued since.
     unread: Option<Remote>,
     /// The newest read. Once that completes, the target's processor can see all before it.
@@ -65,7 +65,7 @@ struct Live {
 impl Path {
     /// Connects to the process that [accepts](Device::accept) the other end of `socket`.
     pub fn dial(device: &'static Device, socket: TcpStream) -> Result<Self> {
-        let hardware = &device.hardware;
+        let (hardware, socket) = (&device.hardware, setup::Socket::from(socket));
         let events = Events::new(&hardware.context)?;
         let queue = SendQueue::new(hardware, &device.inbox, (REQUESTS, SPANS), &events)?;
         setup::open_path(&socket, hardware, &queue.pair)?;
@@ -277,7 +277,7 @@ impl Live {
         }
         let events = self.events.descriptor();
         let mut watched =
-            [PollFd::new(&events, PollFlags::IN), PollFd::new(&self.socket, PollFlags::IN)];
+            [PollFd::new(&events, PollFlags::IN), PollFd::new(&*self.socket, PollFlags::IN)];
         match poll(&mut watched, None) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(cause) => return Err(Error::system("wait for a completion", cause)),

@@ -1,10 +1,13 @@
 //! What the verbs route promises besides: an idle target, few doorbells, the device's atomics, and
 //! registrations that are never out of date.
 
+use std::time::Duration;
+
 use farside::ErrorClass::{ProcFailed, RmaRange};
 use farside::raw::{self, Element, Memory, Op};
 use farside::{Layout, LockKind};
 use memmap2::MmapMut;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::{ForkResult, Pid, fork};
 
@@ -23,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(FIXED, a_put_and_flush_is_one_doorbell_and_one_round_trip),
         Case::once(a_scattered_put_goes_the_cheaper_way),
         Case::once(a_write_leaves_without_a_flush),
+        Case::once(an_idle_rank_sleeps_until_a_message_comes),
         Case::once(nothing_is_registered_or_connected_before_it_is_used),
         Case::once(farsides_own_memory_is_registered_once),
         Case::once(an_address_that_is_used_again_has_its_new_contents),
@@ -148,6 +152,28 @@ fn a_write_leaves_without_a_flush(world: &World) -> Result {
     step.raise();
     step.await_count(2);
     Ok(window.unlock_all()?)
+}
+
+fn an_idle_rank_sleeps_until_a_message_comes(world: &World) -> Result {
+    let (window, step) = (Bytes::new(world, Flavor::Create, 1)?, Board::new(world)?);
+    if world.rank() == 0 {
+        let wakes_during = |time| -> Result<i64> {
+            let before = getrusage(UsageWho::RUSAGE_SELF)?.voluntary_context_switches();
+            std::thread::sleep(time);
+            Ok(getrusage(UsageWho::RUSAGE_SELF)?.voluntary_context_switches() - before)
+        };
+        // This thread's own sleep is the one. It takes a moment for the others to settle.
+        while wakes_during(Duration::from_millis(500))? != 1 {}
+        step.raise();
+        step.await_count(2);
+        assert_eq!(window.contents(), [1]);
+    } else {
+        step.await_count(1);
+        window.lock(LockKind::Shared, 0, NONE)?;
+        window.accumulate(&[1], (Op::Sum, Element::U8), 0, 0).and(window.unlock(0))?;
+        step.raise();
+    }
+    Ok(())
 }
 
 fn nothing_is_registered_or_connected_before_it_is_used(world: &World) -> Result {
