@@ -15,8 +15,8 @@ pub const WINDOWS: usize = if NETWORK { 512 } else { 32 };
 pub const LOCKS: usize = if NETWORK { 64 } else { 16 };
 /// The TCP connections, with those that have yet to prove a secret.
 pub const SOCKETS: usize = 68;
-/// What each buffers in each direction.
-pub const SOCKET_BYTES: usize = if CRAMPED { 1024 } else { 16 << 10 };
+/// What each buffers in each direction. Below two segments, a peer that avoids small windows stalls.
+pub const SOCKET_BYTES: usize = if CRAMPED { 4 << 10 } else { 16 << 10 };
 
 /// The rest.
 #[derive(Debug)]

@@ -28,13 +28,14 @@ pub fn cases() -> Vec<Case> {
         Case::once(an_operation_under_a_deferred_lock_arrives_without_a_flush).at(&[2]),
         Case::once(lock_alls_that_cross_pass_the_writers_between_them).at(&[8]),
         Case::once(lock_alls_that_take_turns_cannot_starve_a_writer).at(&[8]),
-        Case::once(ten_million_puts_before_a_flush_take_under_64_mib).at(&[2]),
+        Case::once(ten_million_puts_before_a_flush_take_under_64_mib).on_hosts().at(&[2]),
         Case::once(a_stopped_target_pushes_back).on_hosts().at(&[2]),
-        Case::each(FLAVORS, ranks_that_flood_each_other_finish).at(&[2, 3]),
+        Case::each(FLAVORS, ranks_that_flood_each_other_finish).on_hosts().at(&[2, 3]),
         Case::once(a_region_that_is_detached_under_a_long_put_is_left_alone).on_hosts().at(&[2]),
-        Case::once(requests_that_another_thread_has_left_hold_up_nothing).at(&[2]),
+        Case::once(requests_that_another_thread_has_left_hold_up_nothing).on_hosts().at(&[2]),
         Case::once(scattered_fetches_ride_behind_a_lock_on_a_new_link).at(&[8]),
         Case::once(a_rank_that_dies_is_missed_though_its_child_lives)
+            .on_hosts()
             .at(&[2])
             .losing("rank 1 was killed by signal 9"),
         Case::once(strangers_touch_nothing_and_delay_nobody).on_hosts().at(&[2]),
@@ -54,7 +55,9 @@ fn a_small_epoch_is_one_round_trip(world: &World, flavor: Flavor) -> Result {
         let mut add =
             || window.lock(Shared, 0, |epoch| epoch.fetch_and_op(1, Op::Sum, 0, first).map(drop));
         assert_eq!(trips(&mut add)?, 1);
-        assert_eq!(trips(&mut || window.lock_all(|epoch| epoch.put(&[1], 0, first)))?, 1);
+        // A device grants the lock on this rank's own part too.
+        let expected = 1 + u64::from(world.route.has_device());
+        assert_eq!(trips(&mut || window.lock_all(|epoch| epoch.put(&[1], 0, first)))?, expected);
         window.lock_all(|epoch| {
             epoch.flush(0)?;
             // A wait that the machine's load stretches sends a probe too.
@@ -137,7 +140,7 @@ fn an_operation_under_a_deferred_lock_arrives_without_a_flush(world: &World) -> 
 fn lock_alls_that_cross_pass_the_writers_between_them(world: &World) -> Result {
     const TARGETS: [usize; 2] = [2, 3];
     let (window, step, rank) =
-        (Bytes::new(world, Flavor::Create, 2)?, Board::new(world)?, world.rank());
+        (Bytes::new(world, world.route.unmapped(), 2)?, Board::new(world)?, world.rank());
     let pids = world.all_gather(std::process::id())?;
     if rank < 2 {
         window.lock_all(NONE)?;
