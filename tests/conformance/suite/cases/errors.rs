@@ -432,6 +432,10 @@ fn creation_that_fails_on_one_rank_fails_on_all(world: &World) -> Result {
         }
     };
     let address = || -> Result<_> { Ok(world.allocate::<u8>(1 << 16)?.local()?.as_ptr()) };
+    // A long wait probes its rank, which may take a new connection. So make them all first.
+    let mut window = world.allocate::<u8>(1)?;
+    window.fence(|epoch| (0..=world.last()).try_for_each(|rank| epoch.put(&[0], rank, 0)))?;
+    window.free()?;
     fail();
     let (first_address, before) = (address()?, Holdings::now()?);
     (0..20).for_each(|_| fail());
