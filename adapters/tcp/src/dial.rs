@@ -40,8 +40,8 @@ struct Attempt {
     token: Option<Token>,
     /// When the address counts as silent.
     deadline: Instant,
-    /// How often a dismissal may still put that off.
-    renewals: u8,
+    /// Whether the present call has had its challenge.
+    greeted: bool,
     pause: Duration,
     error: Option<io::Error>,
 }
@@ -107,6 +107,7 @@ impl Attempt {
                             let response = challenge
                                 .respond(secret, context.origin, random()?)
                                 .map_err(invalid)?;
+                            self.greeted = true;
                             socket.write_record(response.as_bytes())?;
                             (Stage::Responded(socket, challenge, response), true)
                         }
@@ -143,13 +144,13 @@ impl Attempt {
 
     /// Decides whether to try again after `error`.
     fn fail(&mut self, context: &Context, error: io::Error, now: Instant) {
-        // It was dismissed from the pool, perhaps after this process had been stopped for long.
+        // A target that has greeted lives. It has dismissed this call from its pool, perhaps because
+        // this process was stopped or starved for long.
         let dismissed = matches!(
             error.kind(),
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
         );
-        if dismissed && let Some(renewals) = self.renewals.checked_sub(1) {
-            self.renewals = renewals;
+        if std::mem::take(&mut self.greeted) && dismissed {
             self.deadline = now + context.timeout.silence();
         }
         let is_final =
@@ -213,7 +214,7 @@ impl Dialler {
             stage: Stage::Due(now + place * STAGGER),
             token: None,
             deadline: now + context.timeout.silence(),
-            renewals: 8,
+            greeted: false,
             pause: FIRST_PAUSE,
             error: None,
         });
