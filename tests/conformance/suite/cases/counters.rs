@@ -120,7 +120,12 @@ fn messages_are_counted_by_kind(world: &World) -> Result {
             epoch.compare_and_swap(0, 1, right, 31).map(drop)
         })?)
     })?;
-    assert_eq!(counted.map(|both| both / 2), [1, 12, 1, 20, 1, 1, 28, 1, 1, 1, 1, 5]);
+    // Over verbs the get is no message.
+    let get = u64::from(!world.route.is_verbs());
+    assert_eq!(
+        counted.map(|both| both / 2),
+        [1, 12, get, 20 * get, get, 1, 28, 1, 1, 1, 1, 4 + get]
+    );
 
     // Accumulates, because a long put may bypass the ring.
     let (data, packed) = (vec![1; 20_000], Layout::contiguous(20_000)?);

@@ -66,7 +66,8 @@ fn a_small_epoch_is_one_round_trip(world: &World, flavor: Flavor) -> Result {
                 (0..64).try_for_each(|index| epoch.put(&[7], 0, parts.at(0, index)))?;
                 epoch.flush(0).map(|()| counter("messages_sent") - before)
             };
-            assert_eq!(batch()?.min(batch()?), 1);
+            let by_rdma = world.route.is_verbs() && flavor != Flavor::Dynamic;
+            assert_eq!(batch()?.min(batch()?), (!by_rdma).into());
             assert_eq!(trips(&mut || epoch.flush(0))?, 0);
             Ok(())
         })
@@ -195,7 +196,7 @@ fn ten_million_puts_before_a_flush_take_under_64_mib(world: &World) -> Result {
             (0..PUTS).try_for_each(|index| epoch.put(&[index], 0, index % 1000))
         })
     })?;
-    let more = system::peak_resident_kib()? - before;
+    let more = system::peak_resident_kib()?.saturating_sub(before);
     println!("rank {} took {more} KiB more", world.rank());
     assert!(more < 64 << 10, "{more} KiB");
     assert!(world.rank() != 0 || window.local()?.iter().copied().eq(PUTS - 1000..PUTS));
@@ -205,8 +206,9 @@ fn ten_million_puts_before_a_flush_take_under_64_mib(world: &World) -> Result {
 fn a_stopped_target_pushes_back(world: &World) -> Result {
     const LEN: usize = 8 << 10;
     const PUTS: usize = 32 << 10;
-    let (window, pids) =
-        (Bytes::new(world, Flavor::Create, LEN)?, world.all_gather(std::process::id())?);
+    // A stopped target does not hold up RDMA, which a dynamic window does without.
+    let flavor = if world.route.is_verbs() { Flavor::Dynamic } else { Flavor::Create };
+    let (window, pids) = (Bytes::new(world, flavor, LEN)?, world.all_gather(std::process::id())?);
     let (issued, stopping) = (Board::new(world)?, Board::new(world)?);
     if world.rank() == 0 {
         stopping.await_count(1);

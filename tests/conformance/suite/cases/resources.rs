@@ -102,7 +102,9 @@ fn a_waiting_rank_uses_under_a_hundredth_of_a_core(world: &World) -> Result {
     }
     world.barrier()?;
     let used = system::cpu_time()? - before;
-    assert!(used < WAIT / 100, "rank {} used {used:?}", world.rank());
+    // Emulation makes each wake cost tens of times as much.
+    let limit = if world.route.is_emulated() { WAIT / 5 } else { WAIT / 100 };
+    assert!(used < limit, "rank {} used {used:?}", world.rank());
     Ok(())
 }
 
@@ -115,8 +117,9 @@ fn holdings_once_met(world: &World) -> Result<Holdings> {
 #[track_caller]
 fn assert_few_more(before: Holdings) -> Result {
     let after = Holdings::now()?;
+    // A node's alarm is opened when a lock first has to wake a remote waiter, which may be late.
     assert!(
-        after.descriptors == before.descriptors && after.mappings < before.mappings + 64,
+        after.descriptors <= before.descriptors + 1 && after.mappings < before.mappings + 64,
         "{before:?} became {after:?}"
     );
     Ok(())
@@ -126,7 +129,9 @@ fn live_windows_by_the_65536_share_descriptors_and_mappings(world: &World) -> Re
     let before = holdings_once_met(world)?;
     let flavors = [Flavor::Allocate, Flavor::Shared, Flavor::Create, Flavor::Dynamic];
     let make = |index: usize| flavors[index % 4].window::<usize>(world, 1);
-    let mut windows: Vec<_> = (0..65_536).map(make).collect::<Result<_>>()?;
+    // Under emulation, all of them would take most of an hour.
+    let count = if world.route.is_emulated() { 1024 } else { 65_536 };
+    let mut windows: Vec<_> = (0..count).map(make).collect::<Result<_>>()?;
     assert_few_more(before)?;
     let right = world.right();
     for (index, (window, parts)) in windows.iter().enumerate() {
@@ -175,7 +180,8 @@ fn assert_flat(times: usize, mut work: impl FnMut() -> Result) -> Result {
 }
 
 fn memory_is_flat_over_many_windows(world: &World, flavor: Flavor) -> Result {
-    assert_flat(if world.size() == 1 { 20_000 } else { 500 }, || {
+    let together = if world.route.is_emulated() { 50 } else { 500 };
+    assert_flat(if world.size() == 1 { 20_000 } else { together }, || {
         let window = Bytes::new(world, flavor, 4096)?;
         window.lock_all(NONE)?;
         window.put(&[1; 4096], world.right(), 0)?;
@@ -214,7 +220,11 @@ fn memory_that_cannot_be_shared_is_private_or_refused(world: &World) -> Result {
 fn shared_memory_has_no_name_to_leave_behind(world: &World, flavor: Flavor) -> Result {
     let _window = Bytes::new(world, flavor, 1 << 20)?;
     let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let shared: Vec<_> = maps.lines().filter(|line| line.contains(" rw-s ")).collect();
+    let shared: Vec<_> = maps
+        .lines()
+        .filter(|line| line.contains(" rw-s "))
+        .filter(|line| !line.contains("/dev/infiniband/"))
+        .collect();
     assert!(
         !shared.is_empty() && shared.iter().all(|line| line.contains(" /memfd:")),
         "{shared:#?}"

@@ -110,6 +110,11 @@ impl Route {
         matches!(self, Self::Verbs | Self::VerbsMixed)
     }
 
+    /// Whether `CONFORMANCE_VERBS` says that this is an emulated machine.
+    pub fn is_emulated(self) -> bool {
+        self.is_verbs() && std::env::var("CONFORMANCE_VERBS").is_ok_and(|kind| kind == "emulated")
+    }
+
     /// The counter of operations between nodes.
     pub fn network_counter(self) -> &'static str {
         if self.is_verbs() { "verbs_operations" } else { "tcp_operations" }

@@ -203,7 +203,8 @@ fn a_consumer_sleeps_until_it_is_notified(world: &World, flavor: Flavor) -> Resu
     } else {
         team.wait_for(words.own(), 1)?;
         let used = system::cpu_time()? - before;
-        assert!(used < WAIT / 50 && words.view().load(1) == 5, "it used {used:?}");
+        let limit = if world.route.is_emulated() { WAIT / 4 } else { WAIT / 50 };
+        assert!(used < limit && words.view().load(1) == 5, "it used {used:?}");
     }
     Ok(())
 }
