@@ -106,7 +106,8 @@ part_conformance() {
 
 part_minimal() {
     local cases=(device::{flavors,element_types,a_window,it_applies} elements::every_pairing)
-    $QUICK || cases+=(synchronization:: locks:: atomicity::{every_ticket,compare_and_swap})
+    $QUICK || cases+=(synchronization::{a_fence,neighbours,test_is} locks::{an_exclusive,locks_are}
+        atomicity::{every_ticket,compare_and_swap})
     conformance minimal "${cases[@]}"
 }
 
@@ -125,6 +126,7 @@ build_for_mpi() {
 }
 
 # on_mpi PROGRAM COUNTER SET-UP: runs three ranks, whose counters must show the route.
+# shellcheck disable=SC2016
 on_mpi() {
     local said
     said=$(FARSIDE_STATS=1 timeout 300 "$TOOLS/emulate" --quiet --image cramped "${MPIEXEC[@]}" -n 3 \

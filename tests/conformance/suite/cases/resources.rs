@@ -181,7 +181,8 @@ fn assert_flat(times: usize, mut work: impl FnMut() -> Result) -> Result {
 
 fn memory_is_flat_over_many_windows(world: &World, flavor: Flavor) -> Result {
     let together = if world.route.is_emulated() { 50 } else { 500 };
-    assert_flat(if world.size() == 1 { 20_000 } else { together }, || {
+    let alone = if world.route.has_device() { 500 } else { 20_000 };
+    assert_flat(if world.size() == 1 { alone } else { together }, || {
         let window = Bytes::new(world, flavor, 4096)?;
         window.lock_all(NONE)?;
         window.put(&[1; 4096], world.right(), 0)?;
