@@ -13,7 +13,7 @@ source "$TESTS/mpi/mpich.sh"
 source "$TESTS/verbs/fabric.sh"
 source "$TESTS/verbs/settings.sh"
 
-# "PROGRAM RANKS [ARGUMENT...]". --quick runs the first of each line.
+# "PROGRAM RANKS [ARGUMENT...]". --quick runs the first of each of the first three lines.
 MPICH_CASES=(
     'test1 2; transpose1 2; transpose3 2; get_struct 2; put_base 2'                   # fence
     'test2 2; test3 2; wintest 2; at_complete 2; transpose4 2'                        # post, start, complete, wait
@@ -26,10 +26,11 @@ MPICH_CASES=(
 QUICK_CASES=(verbs:: synchronization:: safety:: failures::every_blocked)
 
 mpich_cases() {
-    local line
-    for line in "${MPICH_CASES[@]}"; do
-        if ${QUICK:-false}; then echo "${line%%;*}"; else echo "${line//; /$'\n'}"; fi
-    done
+    if ${QUICK:-false}; then
+        printf '%s\n' "${MPICH_CASES[@]:0:3}" | sed 's/;.*//'
+    else
+        printf '%s\n' "${MPICH_CASES[@]//; /$'\n'}"
+    fi
 }
 
 use_host mpich || exit
