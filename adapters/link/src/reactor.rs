@@ -1,7 +1,7 @@
 //! Finds the channels that have work, for a thread that polls and for the progress thread.
 //!
 //! A thread that sleeps on a socket is woken by each packet, which costs more than serving it. So
-//! the progress thread *stands back*, on a timer, for as long as other threads poll briskly.
+//! the progress thread *stands back*, on a timer, for as long as other threads keep polling.
 //!
 //! The counts and flags here only decide who polls, and any thread may. So they are relaxed, and
 //! racing threads may lose updates.
@@ -10,7 +10,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -28,12 +28,15 @@ use crate::{Driver, driver, remote, station};
 
 /// The polls after which other threads tell the progress thread to stand back.
 const POLLS_TO_TAKE_OVER: u32 = 64;
-/// It stands back for as long as they poll this often on average.
-const BRISK: Duration = Duration::from_micros(10);
-/// Its first and its longest nap meanwhile. Each costs the poller a few microseconds, and the last
-/// delays a request that comes just after the polling has stopped.
+/// One poll in so many notes the time.
+const POLLS_PER_STAMP: u32 = 16;
+/// It stands back for as long as, whenever it wakes, the last such time is this recent.
+const RECENT: Duration = Duration::from_micros(150);
+/// Its first and its longest nap meanwhile. Each costs the poller tens of microseconds in a virtual
+/// machine, and the last delays a request that comes just after the polling has stopped. They double,
+/// so that delay is no longer than the polling lasted.
 const FIRST_NAP: Duration = Duration::from_micros(250);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// How many glances look at the channels after traffic.
 const WARM_GLANCES: u32 = 4096;
 /// While all the traffic is on hot sockets or on drivers' channels, one poll in so many asks epoll.
@@ -83,8 +86,12 @@ struct Reactor {
     nudge: OwnedFd,
     /// Whether the progress thread sleeps on the channels, or is about to.
     attending: AtomicBool,
-    /// The polls by other threads since it last looked.
+    /// The polls by other threads since it last looked, and ever.
     polls: AtomicU32,
+    all_polls: AtomicU32,
+    /// When they last polled, in microseconds from `epoch`, or 0 if they have handed over since.
+    stamp: AtomicU64,
+    epoch: Instant,
     warmth: AtomicU32,
     /// Whether any channel has had a descriptor.
     has_sockets: AtomicBool,
@@ -105,6 +112,9 @@ pub fn start(period: Duration) -> Result<()> {
             nudge: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(refused)?,
             attending: AtomicBool::new(true),
             polls: AtomicU32::new(0),
+            all_polls: AtomicU32::new(0),
+            stamp: AtomicU64::new(0),
+            epoch: Instant::now(),
             warmth: AtomicU32::new(0),
             has_sockets: AtomicBool::new(false),
             hot: Hot::default(),
@@ -248,7 +258,8 @@ impl Reactor {
             let rest = if attending { period.saturating_sub(start - checked) } else { nap };
             let grace = station::fail_windows_of_ended().unwrap_or(rest);
             let nudged = self.sleep(attending, rest.min(grace));
-            let brisk = (BRISK * self.polls.load(Relaxed).saturating_sub(4)) > start.elapsed();
+            let polled = Duration::from_micros(self.stamp.load(Relaxed));
+            let brisk = self.epoch.elapsed() < polled + RECENT;
             if attending {
                 self.turn(true);
             }
@@ -282,6 +293,11 @@ impl Network for Reactor {
     fn poll(&self) -> bool {
         let polls = self.polls.load(Relaxed).saturating_add(1);
         self.polls.store(polls, Relaxed);
+        let all_polls = self.all_polls.load(Relaxed).wrapping_add(1);
+        self.all_polls.store(all_polls, Relaxed);
+        if all_polls.is_multiple_of(POLLS_PER_STAMP) {
+            self.stamp.store(self.epoch.elapsed().as_micros() as u64, Relaxed);
+        }
         if polls >= POLLS_TO_TAKE_OVER && self.attending.load(Relaxed) {
             self.set_attending(false);
         }
@@ -300,6 +316,7 @@ impl Network for Reactor {
 
     fn hand_over(&self) -> Duration {
         self.polls.store(0, Relaxed);
+        self.stamp.store(0, Relaxed);
         self.set_attending(true);
         remote::advance_claims()
     }
