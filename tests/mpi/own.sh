@@ -27,11 +27,6 @@ semantics() {
         many_windows progress crowded variables; do
         own "$program" 2 "$good"
     done
-    for program in operations communicators datatypes reductions threads; do
-        $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own "$program" 3 'passed went_over_tcp'
-    done
-    $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own requests 2 'passed went_over_tcp' refusals
-    $HOST_ALONE || VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp' own progress 2 'passed went_over_tcp'
     own file_io 2 "$good" "$RUN/file_io.data"
     own handlers 2 'passed served_windows'
     VARIANT=fatal ABORTS=true own handlers 2 explains_the_overrun fatal
@@ -88,6 +83,17 @@ ways_to_start() {
 sum_is_right() { grep -q 'their sum is right' "$OUT" || echo "did not print its result"; }
 went_over_tcp() { expect tcp_operations -gt 0; }
 
+over_tcp() {
+    $HOST_ALONE && return
+    local program good='passed went_over_tcp' VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp'
+    own requests 2 "$good" refusals
+    $QUICK && return
+    own progress 2 "$good"
+    for program in operations communicators datatypes reductions threads; do
+        own "$program" 3 "$good"
+    done
+}
+
 global_memory() {
     $HOST_ALONE && return
     local PRELOAD=false good='passed served_operations'
@@ -110,6 +116,7 @@ fortran() {
 part_own() {
     local BUILT=$TARGET/mpi-tests/$HOST
     semantics
+    over_tcp
     advice
     windows_left_to_the_host
     ways_to_start

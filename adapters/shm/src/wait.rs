@@ -37,8 +37,8 @@ static HOST_PROGRESS: RwLock<Option<fn()>> = RwLock::new(None);
 
 thread_local! {
     static IN_HOST: Cell<bool> = const { Cell::new(false) };
- /// When a wait last called the host, so that a run of short waits on a network does too.
- static HOSTED: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// When a wait last called the host, so that a run of short waits on a network does too.
+    static HOSTED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub(crate) fn set_crowded(crowded: bool) {
