@@ -106,9 +106,10 @@ impl Origin {
     /// Adds one record. The piece's result must outlast the next [`finish`](Self::finish).
     pub unsafe fn operate(&mut self, window: Handle, action: Action, piece: Piece) -> &mut Self {
         let mut cutter = piece.cut(action.unit());
-        // SAFETY: the caller's promise, passed on.
         self.add(|engine, batch| {
-            assert!(unsafe { engine.send(batch, window, action, &mut cutter, true, &()) })
+            // SAFETY: the caller's promise, passed on.
+            let added = unsafe { engine.send(batch, window, action, &mut cutter, true, &()) };
+            assert!(added);
         });
         assert!(cutter.next_byte().is_none(), "the piece fits one record");
         self
@@ -125,10 +126,11 @@ impl Origin {
     pub fn finish(&mut self, count: usize) -> Result<Vec<Notice>> {
         let requests = &self.requests[..std::mem::take(&mut self.written)];
         match &mut self.way {
-            // SAFETY: the span is borrowed.
-            Way::Ring(ring) => ensure!(
-                unsafe { ring.send([(requests.as_ptr(), requests.len())])? } == requests.len()
-            ),
+            Way::Ring(ring) => {
+                // SAFETY: the span is borrowed.
+                let sent = unsafe { ring.send([(requests.as_ptr(), requests.len())])? };
+                ensure!(sent == requests.len());
+            }
             Way::Socket(socket) => socket.write_all(requests)?,
         }
         let (mut notices, mut bytes) = (Vec::new(), vec![0; 1 << 16]);
