@@ -14,8 +14,8 @@ pub struct Report {
     settings: Result<&'static Settings>,
     shared_memory: Result<()>,
     cross_memory: Result<()>,
-    /// Yama's `ptrace_scope`, from 2 up of which no process may use the calls on another.
     addresses: Result<Addresses>,
+    /// Yama's `ptrace_scope`, from 2 up of which no process may use the calls on another.
     ptrace_scope: Option<u8>,
     verbs: Result<String>,
     memory: Option<u64>,
