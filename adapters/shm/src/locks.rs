@@ -42,8 +42,9 @@ impl PartLock {
         };
         if !enter() {
             let start = Recorder.start();
+            Recorder.record(Event::LockWait, 0, None);
             group.wait(&self.sleepers, enter, |_| false)?;
-            Recorder.record(Event::LockWait, 0, start);
+            Recorder.finish(Event::LockWait, start);
         }
         Ok(())
     }

@@ -84,6 +84,16 @@ pub static EVENTS: [[Counter; 3]; Event::ALL.len()] =
 #[derive(Clone, Copy, Debug)]
 pub struct Recorder;
 
+impl Recorder {
+    /// Adds the time since `start` to an `event` that was counted when it began.
+    pub fn finish(&self, event: Event, start: Option<Instant>) {
+        if let Some(start) = start {
+            let [.., time] = &EVENTS[event as usize];
+            time.add(start.elapsed().as_nanos() as u64);
+        }
+    }
+}
+
 impl Observer for Recorder {
     type Start = Option<Instant>;
 
@@ -96,12 +106,10 @@ impl Observer for Recorder {
     fn record(&self, event: Event, bytes: u64, start: Option<Instant>) {
         #[cold]
         fn record(event: Event, bytes: u64, start: Option<Instant>) {
-            let [count, volume, time] = &EVENTS[event as usize];
+            let [count, volume, _] = &EVENTS[event as usize];
             count.add(1);
             volume.add(bytes);
-            if let Some(start) = start {
-                time.add(start.elapsed().as_nanos() as u64);
-            }
+            Recorder.finish(event, start);
         }
         if LEVEL.load(Relaxed) != 0 {
             record(event, bytes, start);

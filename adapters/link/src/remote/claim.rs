@@ -261,7 +261,10 @@ impl Remote {
                             self.give_up(claim, refused.error(self.rank).into());
                             return true;
                         }
-                        Some(_) => Phase::Queued { since: Instant::now(), guest: false },
+                        Some(_) => {
+                            Recorder.record(Event::LockWait, 0, None);
+                            Phase::Queued { since: Instant::now(), guest: false }
+                        }
                         None => {
                             claim.clear();
                             claim.patience.granted(false);
@@ -274,7 +277,7 @@ impl Remote {
                     if let Some(grant) =
                         take(|notice| matches!(notice, Notice::Granted | Notice::GrantedAgain))
                     {
-                        Recorder.record(Event::LockWait, 0, Recorder.start().and(Some(since)));
+                        Recorder.finish(Event::LockWait, Recorder.start().and(Some(since)));
                         stats::RESENDS.add((!claim.riders.is_empty()).into());
                         claim.patience.granted(matches!(grant, Notice::GrantedAgain));
                         Phase::Granted
