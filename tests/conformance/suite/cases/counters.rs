@@ -151,20 +151,17 @@ fn messages_are_counted_by_kind(world: &World) -> Result {
 }
 
 fn timers_run_only_when_asked_for(world: &World) -> Result {
-    let pids = world.all_gather(std::process::id())?;
-    // Rank 1 waits for the lock, since rank 0 keeps it until rank 1 sleeps.
+    // Rank 1 waits for the lock, since rank 0 keeps it until rank 1 is in line.
     let contend = || -> Result {
         let (window, board) = (world.create(vec![0u8])?, Board::new(world)?);
         if world.rank() == 1 {
             board.await_count(1);
-            board.raise();
+            let put = || window.lock(Exclusive, 0, |epoch| epoch.put(&[1], 0, 0));
+            return Ok(board.raise_once_in_line(put)?);
         }
-        Ok(window.lock(Exclusive, 0, |epoch| {
-            if world.rank() == 1 {
-                return epoch.put(&[1], 0, 0);
-            }
+        Ok(window.lock(Exclusive, 0, |_| {
             board.raise();
-            system::until(|| board.count() == 2 && system::state(pids[1]) == Some('S'));
+            board.await_count(2);
             Ok(())
         })?)
     };

@@ -1,9 +1,9 @@
 //! Locks exclude, are granted in turn, and need nothing from their target.
 
 use farside::LockKind::{self, Exclusive, Shared};
-use farside::Op;
+use farside::{Epoch, Op};
 
-use crate::harness::{Board, Case, Flavor, Result, Target, World, counter, system};
+use crate::harness::{Board, Case, Flavor, Result, Target, World, counter};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -71,31 +71,19 @@ fn a_reader_never_sees_a_writer_at_work(world: &World, flavor: Flavor) -> Result
 }
 
 /// Makes ranks ask for their locks in rank order, while rank 0 holds one.
-struct Queue {
-    asked: Board,
-    pids: Vec<u32>,
-}
+struct Queue(Board);
 
 impl Queue {
-    fn new(world: &World) -> Result<Self> {
-        Ok(Self { asked: Board::new(world)?, pids: world.all_gather(std::process::id())? })
+    /// Runs each rank's `work` once the rank before it is in line. Rank 0 begins.
+    fn in_turn<T>(&self, rank: usize, work: impl FnOnce() -> T) -> T {
+        self.0.await_count(rank);
+        if rank == 0 { work() } else { self.0.raise_once_in_line(work) }
     }
 
-    /// For the other ranks, right before they ask.
-    fn join(&self, rank: usize) {
-        self.asked.await_count(2 * rank - 1);
-        self.asked.raise();
-    }
-
-    /// For rank 0, while it holds its lock. A rank that has said that it is about to ask, and then
-    /// sleeps, is in the queue once this rank has served the `messages` that it sends here.
-    fn await_all(&self, world: &World, messages: impl Fn(usize) -> u64) {
-        for (rank, &pid) in self.pids.iter().enumerate().skip(1) {
-            let served = world.route.controls() + messages(rank);
-            self.asked.raise();
-            self.asked.await_count(2 * rank);
-            system::until(|| system::state(pid) == Some('S') && world.route.controls() >= served);
-        }
+    /// For rank 0, while it holds its lock: lets the others ask, and waits until all have.
+    fn await_all(&self, world: &World) {
+        self.0.raise();
+        self.0.await_count(world.size());
     }
 }
 
@@ -104,12 +92,9 @@ fn locks_are_granted_in_turn_and_readers_together(world: &World, flavor: Flavor)
     const KINDS: [LockKind; 8] =
         [Shared, Exclusive, Shared, Shared, Shared, Exclusive, Exclusive, Shared];
     let (window, _) = flavor.window::<u8>(world, 1)?;
-    let (queue, granted, rank) = (Queue::new(world)?, Board::new(world)?, world.rank());
+    let (queue, granted, rank) = (Queue(Board::new(world)?), Board::new(world)?, world.rank());
     let together = if (2..5).contains(&rank) { 2..world.size().min(5) } else { rank..rank + 1 };
-    if rank != 0 {
-        queue.join(rank);
-    }
-    window.lock(KINDS[rank], 0, |epoch| {
+    let hold = |epoch: &Epoch<'_, u8, _>| {
         if !world.is_near(flavor, 0) {
             epoch.flush(0)?;
         }
@@ -117,33 +102,33 @@ fn locks_are_granted_in_turn_and_readers_together(world: &World, flavor: Flavor)
         assert!(together.contains(&place), "rank {rank} was granted in place {place}");
         granted.await_count(together.end);
         if rank == 0 {
-            queue.await_all(world, |rank| if world.is_near(flavor, rank) { 0 } else { 2 });
+            queue.await_all(world);
         }
         assert_eq!(granted.count(), together.end, "a lock was granted beside rank {rank}'s");
         Ok(())
-    })?;
-    Ok(())
+    };
+    Ok(queue.in_turn(rank, || window.lock(KINDS[rank], 0, hold))?)
 }
 
 fn lock_alls_do_not_deadlock_behind_writers(world: &World, flavor: Flavor) -> Result {
     let (mut window, parts) = flavor.window::<u8>(world, 1)?;
-    let (queue, rank) = (Queue::new(world)?, world.rank());
+    let (queue, rank) = (Queue(Board::new(world)?), world.rank());
     if rank == 0 {
         window.lock(Shared, 0, |_| {
             window.lock(Shared, 7, |epoch| {
                 epoch.flush(7)?;
-                queue.await_all(world, |_| 0);
+                queue.await_all(world);
                 Ok(())
             })
         })?;
     } else {
-        queue.join(rank);
         // Writers wait at the two ends, with lock-alls between them.
         let end = if rank % 4 == 1 { 7 } else { 0 };
-        let add = |epoch: &farside::Epoch<'_, u8, _>| {
-            epoch.accumulate(&[1], Op::Sum, end, parts.at(end, 0))
-        };
-        if rank % 2 == 1 { window.lock(Exclusive, end, add)? } else { window.lock_all(add)? }
+        let add = |epoch: &Epoch<'_, u8, _>| epoch.accumulate(&[1], Op::Sum, end, parts.at(end, 0));
+        queue.in_turn(rank, || match rank % 2 {
+            1 => window.lock(Exclusive, end, add),
+            _ => window.lock_all(add),
+        })?;
     }
     world.barrier()?;
     assert_eq!(parts.local(&mut window)?[0], [5, 0, 0, 0, 0, 0, 0, 2][rank]);

@@ -142,22 +142,21 @@ fn lock_alls_that_cross_pass_the_writers_between_them(world: &World) -> Result {
     const TARGETS: [usize; 2] = [2, 3];
     let (window, step, rank) =
         (Bytes::new(world, world.route.unmapped(), 2)?, Board::new(world)?, world.rank());
-    let pids = world.all_gather(std::process::id())?;
     if rank < 2 {
         window.lock_all(NONE)?;
         window.flush(TARGETS[rank])?;
         step.raise();
         step.await_count(4);
-        system::until(|| pids[6..].iter().all(|&writer| system::state(writer) == Some('S')));
         window.put(&[1], TARGETS[1 - rank], 0)?;
         window.flush_all()?;
         window.unlock_all()?;
     } else if rank >= 6 {
         step.await_count(2);
-        step.raise();
-        window.lock(Exclusive, TARGETS[rank - 6], NONE)?;
-        window.put(&[1], TARGETS[rank - 6], 1)?;
-        window.unlock(TARGETS[rank - 6])?;
+        step.raise_once_in_line(|| {
+            window.lock(Exclusive, TARGETS[rank - 6], NONE)?;
+            window.put(&[1], TARGETS[rank - 6], 1)?;
+            window.unlock(TARGETS[rank - 6])
+        })?;
     }
     world.barrier()?;
     assert_eq!(window.contents(), [TARGETS.contains(&rank).into(); 2]);

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, TryRecvError};
 
 use farside::raw::{self, Memory};
 
-use super::{Result, World, system};
+use super::{Result, World, counter, system};
 
 /// It starts at 0. Making and dropping it are collective.
 pub struct Board(raw::Window);
@@ -28,6 +29,22 @@ impl Board {
     /// Adds 1, and returns the count from before.
     pub fn raise(&self) -> usize {
         self.word().fetch_add(1, SeqCst)
+    }
+
+    /// Runs `work`, and raises the count as soon as that stands in line for a lock, or else has ended.
+    ///
+    /// That a rank sleeps would not show it: between nodes it also sleeps while its request travels.
+    pub fn raise_once_in_line<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (waits, (running, ended)) = (counter("lock_wait_count"), mpsc::channel::<()>());
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                let has_ended = || ended.try_recv() == Err(TryRecvError::Disconnected);
+                system::until(|| counter("lock_wait_count") > waits || has_ended());
+                self.raise();
+            });
+            let _running = running;
+            work()
+        })
     }
 
     /// Waits until the count is at least `count`.

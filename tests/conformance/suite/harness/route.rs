@@ -93,14 +93,6 @@ impl Route {
         if self.has_device() { Flavor::Allocate } else { Flavor::Create }
     }
 
-    /// The locks, flushes and the like that have been served for this process's parts. A device counts
-    /// those for all its parts together.
-    pub fn controls(self) -> u64 {
-        let counters = if self.has_device() { DEVICE.counters() } else { Vec::new() };
-        let on_device = counters.into_iter().find(|(name, _)| name == "control_count");
-        on_device.map_or_else(|| counter("control_count"), |(_, count)| count.into())
-    }
-
     /// Whether windows of `flavor` try anything here. A device treats all allocated ones alike.
     pub fn takes(self, flavor: Flavor) -> bool {
         !self.has_device() || flavor == Flavor::Allocate

@@ -279,16 +279,18 @@ fn a_notification_behind_a_lock_that_waits_is_not_lost(world: &World, flavor: Fl
         1 => window.lock(Exclusive, 0, |epoch| {
             epoch.put(&[1], 0, parts.at(0, 1)).and_then(|()| epoch.flush(0))?;
             step.raise();
-            std::thread::sleep(Duration::from_millis(50));
+            step.await_count(2);
             Ok(())
         })?,
         _ => {
             step.await_count(1);
-            window.lock(Shared, 0, |epoch| {
-                epoch.put_notify(&[9], 0, parts.at(0, 1), parts.at(0, 0))?;
-                // It makes no call until the consumer has the data.
-                step.await_count(2);
-                Ok(())
+            step.raise_once_in_line(|| {
+                window.lock(Shared, 0, |epoch| {
+                    epoch.put_notify(&[9], 0, parts.at(0, 1), parts.at(0, 0))?;
+                    // It makes no call until the consumer has the data.
+                    step.await_count(3);
+                    Ok(())
+                })
             })?;
         }
     }
