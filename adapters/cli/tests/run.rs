@@ -92,19 +92,15 @@ fn a_failing_rank_ends_the_job_with_its_status() {
 
 #[test]
 fn a_killed_rank_is_named_and_not_the_survivor_that_reports_it() {
-    let script = "join; ((PMI_RANK == 1)) && kill -9 $$; ask barrier_in; echo lost a peer; exit 5";
+    let script = "join; ((PMI_RANK == 1)) && kill -9 $$; ask barrier_in; exit 5";
     let job = complete(&mut job("-n 2", script));
     assert_failed(&job, 137, "rank 1 was killed by signal 9 (SIGKILL)");
-    assert_eq!(job.stdout, "lost a peer\n");
 }
 
 #[test]
-fn survivors_get_sigterm_and_then_sigkill() {
-    let script = "trap 'echo asked' TERM; join; ((PMI_RANK)) || exit 3
-                  while ((SECONDS < 90)); do sleep 0.05; done";
-    let job = complete(&mut job("-n 2", script));
+fn a_survivor_that_ignores_sigterm_is_killed() {
+    let job = complete(&mut job("-n 2", "trap '' TERM; join; ((PMI_RANK)) || exit 3; idle"));
     assert_failed(&job, 3, "rank 0 exited with status 3");
-    assert_eq!(job.stdout, "asked\n");
 }
 
 #[test]

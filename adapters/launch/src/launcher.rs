@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, mem, ptr};
 
 use rustix::buffer::spare_capacity;
@@ -19,12 +19,7 @@ use crate::orphans::Orphans;
 use crate::outcome::Failure;
 use crate::rank::{self, Connection, Process};
 use crate::server::{Action, Server, Stage};
-use crate::{Binding, Error, Outcome};
-
-/// How long the survivors of a failure get to notice it and say so, before SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
-/// How long SIGTERM gets to work, before SIGKILL.
-const PATIENCE: Duration = Duration::from_secs(2);
+use crate::{Error, Options, Outcome};
 
 /// Runs `command(rank)` for each of `ranks` ranks, bound to cores, and waits for all of them.
 ///
@@ -41,24 +36,24 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// If the job cannot be started or watched; no rank is left running. A rank that fails is not an
 /// error, but an [`Outcome`].
 pub fn run(ranks: usize, command: impl FnMut(usize) -> Command) -> Result<Outcome, Error> {
-    run_with(ranks, Binding::default(), command)
+    run_with(ranks, Options::default(), command)
 }
 
-/// [`run`], with a choice of whether to bind the ranks to cores.
+/// [`run`], with a choice of whether to bind the ranks to cores, and of how soon to end them.
 ///
 /// # Errors
 ///
 /// As for [`run`].
 pub fn run_with(
     ranks: usize,
-    binding: Binding,
+    options: impl Into<Options>,
     command: impl FnMut(usize) -> Command,
 ) -> Result<Outcome, Error> {
     if ranks == 0 {
         return Err(Error::NoRanks);
     }
-    let mut job = Job::new().map_err(Error::Supervise)?;
-    job.start(ranks, binding, command)?;
+    let mut job = Job::new(options.into()).map_err(Error::Supervise)?;
+    job.start(ranks, command)?;
     job.supervise(&mut Server::new(ranks)).map_err(Error::Supervise)
 }
 
@@ -79,6 +74,7 @@ struct Rank {
 }
 
 struct Job {
+    options: Options,
     ranks: Vec<Rank>,
     /// Epoll reports events in the order in which they came, however late this process wakes.
     epoll: OwnedFd,
@@ -97,7 +93,7 @@ struct Job {
 }
 
 impl Job {
-    fn new() -> io::Result<Self> {
+    fn new(options: Options) -> io::Result<Self> {
         let mut caught = vec![SIGINT, SIGTERM, SIGCHLD];
         if !ignores_hangup() {
             caught.push(SIGHUP);
@@ -108,6 +104,7 @@ impl Job {
         let mut sources = Vec::new();
         watch(&epoll, &mut sources, signals.get_read(), Source::Signal)?;
         Ok(Self {
+            options,
             ranks: Vec::new(),
             epoll,
             sources,
@@ -123,10 +120,9 @@ impl Job {
     fn start(
         &mut self,
         ranks: usize,
-        binding: Binding,
         mut command: impl FnMut(usize) -> Command,
     ) -> Result<(), Error> {
-        let cpus = binding.plan(ranks);
+        let cpus = self.options.binding.plan(ranks);
         for rank in 0..ranks {
             let mut command = command(rank);
             let (process, connection) =
@@ -260,7 +256,7 @@ impl Job {
 
     fn fail(&mut self, when: u64, failure: Failure) {
         match &self.failure {
-            None => self.deadline = Some(Instant::now() + GRACE),
+            None => self.deadline = Instant::now().checked_add(self.options.grace),
             Some((first, _)) if self.signalled || *first <= when => return,
             Some(_) => {}
         }
@@ -271,7 +267,7 @@ impl Job {
         let signal = if self.signalled { Signal::KILL } else { Signal::TERM };
         self.processes().for_each(|process| process.signal(signal));
         self.signalled = true;
-        self.deadline = Some(Instant::now() + PATIENCE);
+        self.deadline = Instant::now().checked_add(self.options.patience);
     }
 }
 
@@ -279,7 +275,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.ranks.clear();
         if let Some(orphans) = self.orphans.take() {
-            orphans.end(PATIENCE);
+            orphans.end(self.options.patience);
         }
     }
 }

@@ -29,7 +29,7 @@
 //! # }
 //! ```
 //!
-//! [`run`] binds ranks to cores; [`run_with`] takes a [`Binding`] that says whether to.
+//! [`run`] binds ranks to cores; [`run_with`] takes [`Options`] that say whether to.
 
 mod binding;
 mod discovery;
@@ -37,6 +37,7 @@ mod error;
 mod launcher;
 mod membership;
 mod message;
+mod options;
 mod orphans;
 mod outcome;
 mod pmi;
@@ -48,4 +49,5 @@ pub use binding::Binding;
 pub use error::Error;
 pub use launcher::{run, run_with};
 pub use membership::Membership;
+pub use options::Options;
 pub use outcome::Outcome;

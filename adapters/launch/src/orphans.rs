@@ -44,7 +44,7 @@ impl Orphans {
         // Each one that ends may leave orphans of its own. One that we may not signal, or that is
         // stuck in the kernel, must not hold the launcher for ever.
         while children().iter().any(|pid| !self.earlier.contains(pid))
-            && start.elapsed() < 2 * patience
+            && start.elapsed() < patience.saturating_mul(2)
         {
             for pid in self.reap(&[]) {
                 if start.elapsed() >= patience {

@@ -8,7 +8,7 @@ use std::process::{self, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use farside_launch::{Error, Membership, Outcome};
+use farside_launch::{Error, Membership, Options, Outcome};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 /// The running test, to be run again in another process, in the part of `role`.
@@ -25,7 +25,9 @@ fn plays(role: &str) -> bool {
 }
 
 fn launch(ranks: usize) -> Outcome {
-    farside_launch::run(ranks, |_| again("rank")).unwrap()
+    let mut options = Options::default();
+    options.grace = Duration::MAX;
+    farside_launch::run_with(ranks, options, |_| again("rank")).unwrap()
 }
 
 fn join() -> Membership {
@@ -105,6 +107,38 @@ fn a_rank_that_hangs_up_first_is_the_cause_though_it_exits_last() {
     drop(pmi);
     wait_until_gone(format!("/proc/{}", pid(0)));
     process::exit(7);
+}
+
+/// Runs `script` as two ranks that have joined, and gives the outcome and what they wrote.
+fn run_script(options: Options, script: &str) -> (String, String) {
+    const JOIN: &str = r#"ask() { echo "cmd=$*" >&"$PMI_FD" && read -r -u "$PMI_FD" reply; }
+        trap 'echo asked; exit' TERM; ask init pmi_version=1 pmi_subversion=1 && ask barrier_in;"#;
+    let (output, written) = std::io::pipe().unwrap();
+    let outcome = farside_launch::run_with(2, options, |_| {
+        let mut command = Command::new("bash");
+        command.args(["-c", &format!("{JOIN} {script}")]).stdout(written.try_clone().unwrap());
+        command
+    });
+    drop(written);
+    (outcome.unwrap().to_string(), std::io::read_to_string(output).unwrap())
+}
+
+#[test]
+fn a_survivor_has_its_grace_to_report_a_loss() {
+    let mut options = Options::default();
+    options.grace = Duration::MAX;
+    let script = "((PMI_RANK)) && kill -9 $$; ask barrier_in; echo lost a peer; exit 5";
+    let (outcome, said) = run_script(options, script);
+    assert_eq!([outcome, said], ["rank 1 was killed by signal 9 (SIGKILL)", "lost a peer\n"]);
+}
+
+#[test]
+fn a_survivor_is_then_asked_to_end() {
+    let mut options = Options::default();
+    (options.grace, options.patience) = (Duration::ZERO, Duration::MAX);
+    let script = "((PMI_RANK)) || exit 3; while ((SECONDS < 90)); do sleep 0.05; done";
+    let (outcome, said) = run_script(options, script);
+    assert_eq!([outcome, said], ["rank 0 exited with status 3", "asked\n"]);
 }
 
 #[test]
