@@ -33,7 +33,8 @@ fn main() -> ExitCode {
     let mut find = |test: &str| tests.find(|(name, ..)| name == test).expect("a known test");
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [job::AS_LAUNCHER, test, ranks] => {
-            job::launch(test, find(test).2, ranks.parse().expect("a number"))
+            let (_, case, route) = find(test);
+            job::launch(test, &case, route, ranks.parse().expect("a number"))
         }
         [job::AS_RANK, test] => {
             let (_, case, route) = find(test);

@@ -111,6 +111,8 @@ fn it_applies_every_operation_and_counts_fences_and_completes(world: &World) -> 
         .fence(|epoch| epoch.put(&[1], right, 0).and(epoch.accumulate(&[1], Op::Sum, rank, 1)))?;
     window.exchange(&[world.left()], &[right], |_| Ok(()))?;
     world.barrier()?;
+    // The device counts a signal just after it has shown it, and before it answers anything else.
+    drop(window.local()?);
 
     let rises: [u32; 4] = std::array::from_fn(|index| read()[index] - before[index]);
     let rounds = ranks.next_power_of_two().ilog2();

@@ -4,7 +4,7 @@
 use farside::ErrorClass::{NoMem, ProcFailed};
 use farside::LockKind::{Exclusive, Shared};
 use farside::raw::{self, Communicator, Hints, Memory, Options};
-use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 
 use crate::harness::world::Ranks;
@@ -32,11 +32,6 @@ pub fn cases() -> Vec<Case> {
 
 const DIED: &str = "rank 1 has died";
 
-/// Gives the survivors the time until the launcher's SIGKILL to make their checks.
-fn outlast_sigterm() -> Result {
-    Ok(SigSet::from(Signal::SIGTERM).thread_block()?)
-}
-
 /// A window that is never freed, because that needs every rank.
 fn doomed(world: &World, flavor: Flavor) -> Result<&'static Bytes> {
     Ok(Box::leak(Box::new(Bytes::new(
@@ -63,13 +58,10 @@ fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
             }));
         }
     }
-    outlast_sigterm()?;
     let windows: Vec<_> =
         calls.iter().map(|&(flavor, _)| doomed(world, flavor)).collect::<Result<_>>()?;
     let victim = world.all_gather(std::process::id())?[1];
-    if world.rank() == 1 {
-        raise(Signal::SIGKILL)?;
-    }
+    world.lose_rank_1()?;
     system::until(|| matches!(system::state(victim), None | Some('Z')));
     std::thread::scope(|scope| {
         for (window, (_, call)) in windows.into_iter().zip(calls) {
@@ -81,7 +73,6 @@ fn every_blocked_call_names_a_killed_rank(world: &World) -> Result {
 }
 
 fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
-    outlast_sigterm()?;
     let windows: Vec<_> =
         world.flavors(Flavor::ALL).map(|flavor| doomed(world, flavor)).collect::<Result<_>>()?;
     if world.rank() == 1 {
@@ -89,10 +80,7 @@ fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
             .iter()
             .try_for_each(|window| window.lock(Exclusive, 0, NONE).and(window.flush(0)))?;
     }
-    world.barrier()?;
-    if world.rank() == 1 {
-        raise(Signal::SIGKILL)?;
-    }
+    world.lose_rank_1()?;
     std::thread::scope(|scope| {
         for window in windows {
             scope.spawn(|| {
@@ -107,21 +95,17 @@ fn a_killed_holders_lock_is_not_granted_again(world: &World) -> Result {
 }
 
 fn a_rank_that_polls_learns_of_a_death_while_the_others_compute(world: &World) -> Result {
-    outlast_sigterm()?;
     let (window, noticed) =
         (doomed(world, Flavor::Allocate)?, Box::leak(Box::new(Board::new(world)?)));
     window.lock_all(NONE)?;
     window.flush(4)?;
     window.unlock_all()?;
-    world.barrier()?;
-    match world.rank() {
-        1 => raise(Signal::SIGKILL)?,
-        4 => {
-            refused(std::iter::repeat(()).try_for_each(|()| window.sync()), ProcFailed, DIED);
-            noticed.raise();
-        }
-        _ => noticed.await_count(1),
+    world.lose_rank_1()?;
+    if world.rank() == 4 {
+        refused(std::iter::repeat(()).try_for_each(|()| window.sync()), ProcFailed, DIED);
+        noticed.raise();
     }
+    noticed.await_count(1);
     Ok(())
 }
 
@@ -147,7 +131,6 @@ fn a_window_that_is_given_up_fails_on_every_node(world: &World) -> Result {
 }
 
 fn a_panic_in_an_epoch_hangs_nobody(world: &World) -> Result {
-    outlast_sigterm()?;
     let (mut window, _) = world.route.unmapped().window::<u8>(world, 1)?;
     let outcome = window.fence(|epoch| {
         epoch.put(&[1], 0, 0)?;

@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The elements that each origin has to itself at each target. It spans several stripes and batches.
-const LANE: usize = 12_000;
+pub const LANE: usize = 12_000;
 
 /// A layout, and the offsets that it should touch in order. None is there twice.
 struct Pattern {
@@ -124,7 +124,7 @@ const RULES: [Rule; 6] = [
 ];
 
 /// Does one operation on a lane of `rank`, whose element `index` is at `disp(index)`, and on `model`.
-fn step(
+pub fn step(
     rng: &mut Rng,
     epoch: &Epoch<'_, u32, Passive>,
     rank: usize,

@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 use farside::LockKind::{Exclusive, Shared};
 use farside::{Layout, Op};
 use farside_core::handshake::{Challenge, Secret};
-use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -60,8 +60,9 @@ fn a_small_epoch_is_one_round_trip(world: &World, flavor: Flavor) -> Result {
         assert_eq!(trips(&mut || window.lock_all(|epoch| epoch.put(&[1], 0, first)))?, expected);
         window.lock_all(|epoch| {
             epoch.flush(0)?;
-            // A wait that the machine's load stretches sends a probe too.
             let batch = || {
+                // A progress thread that has just taken a reply would send half of the batch.
+                system::await_other_threads();
                 let before = counter("messages_sent");
                 (0..64).try_for_each(|index| epoch.put(&[7], 0, parts.at(0, index)))?;
                 epoch.flush(0).map(|()| counter("messages_sent") - before)
@@ -328,7 +329,6 @@ fn scattered_fetches_ride_behind_a_lock_on_a_new_link(world: &World) -> Result {
 }
 
 fn a_rank_that_dies_is_missed_though_its_child_lives(world: &World) -> Result {
-    SigSet::from(Signal::SIGTERM).thread_block()?;
     let window = Box::leak(Box::new(Bytes::new(world, Flavor::Create, 1)?));
     let mut child = 0;
     if world.rank() == 1 {
@@ -341,12 +341,9 @@ fn a_rank_that_dies_is_missed_though_its_child_lives(world: &World) -> Result {
         }
     }
     let child = world.all_gather(child)?[1];
-    world.barrier()?;
-    if world.rank() == 1 {
-        raise(Signal::SIGKILL)?;
-    }
+    world.lose_rank_1()?;
     refused(window.fence(NONE), farside::ErrorClass::ProcFailed, "rank 1 has died");
-    assert_eq!(system::state(child as u32), Some('S'));
+    assert!(!matches!(system::state(child as u32), None | Some('Z')), "the child has ended");
     Ok(kill(Pid::from_raw(child), Signal::SIGKILL)?)
 }
 

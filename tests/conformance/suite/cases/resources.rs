@@ -1,14 +1,15 @@
 //! What windows and operations cost in memory, descriptors, system calls and processor time.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farside::LockKind::{Exclusive, Shared};
 use farside::{ErrorClass, Layout, Op, Window};
+use farside_shm::wait::WATCH_PERIOD;
 use nix::sys::resource::{Resource, setrlimit};
 use seccompiler::SeccompAction::{Allow, KillProcess};
 
 use crate::harness::system::{self, Holdings};
-use crate::harness::{Bytes, Case, Flavor, NONE, Result, Target, World, refused};
+use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, Target, World, refused};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -50,14 +51,16 @@ fn steady_operations_allocate_nothing(world: &World, flavor: Flavor) -> Result {
         || crate::ALLOCATOR.stats().allocations + crate::ALLOCATOR.stats().reallocations;
     for target in [Target::Listening, Target::Busy] {
         world.with_target(target, || {
-            // The first round warms up, and so does the first stand-in for the target. A wait that
-            // the machine's load stretches reads its peer's state, which allocates too.
-            for _ in 0..10 {
-                let before = allocations();
+            // The first round warms up, and so does the first stand-in for the target.
+            let mut allocating = 0;
+            while allocating < 10 {
+                let (start, before) = (Instant::now(), allocations());
                 (0..20).try_for_each(|_| exercise(&window, parts.at(0, 0), &strided))?;
                 if allocations() == before {
                     return Ok(());
                 }
+                // A longer round may have had a wait that checked on its peer, which allocates.
+                allocating += usize::from(start.elapsed() < WATCH_PERIOD);
             }
             panic!("every round allocated");
         })?;
@@ -83,7 +86,7 @@ fn direct_operations_make_no_system_call(world: &World, flavor: Flavor) -> Resul
 /// One rank waits for a lock, one in a barrier, and one outside farside.
 fn a_waiting_rank_uses_under_a_hundredth_of_a_core(world: &World) -> Result {
     const WAIT: Duration = Duration::from_secs(2);
-    let window = Bytes::new(world, world.route.unmapped(), 1)?;
+    let (window, idle) = (Bytes::new(world, world.route.unmapped(), 1)?, Board::new(world)?);
     window.fence(NONE)?;
     window.put(&[1], world.right(), 0)?;
     window.fence(NONE)?;
@@ -91,21 +94,19 @@ fn a_waiting_rank_uses_under_a_hundredth_of_a_core(world: &World) -> Result {
         window.lock(Exclusive, 0, NONE)?;
     }
     world.barrier()?;
-    let before = system::cpu_time()?;
-    match world.rank() {
-        0 => std::thread::sleep(WAIT),
-        1 => window.lock(Shared, 0, NONE)?,
-        _ => {}
-    }
-    if world.rank() < 2 {
-        window.unlock(0)?;
-    }
-    world.barrier()?;
-    let used = system::cpu_time()? - before;
     // Emulation makes each wake cost tens of times as much.
-    let limit = if world.route.is_emulated() { WAIT / 5 } else { WAIT / 100 };
-    assert!(used < limit, "rank {} used {used:?}", world.rank());
-    Ok(())
+    let parts = if world.route.is_emulated() { 5 } else { 100 };
+    if world.rank() == 0 {
+        system::assert_idle(parts, WAIT)?;
+        idle.await_count(2);
+        return Ok(window.unlock(0).and_then(|()| world.barrier())?);
+    }
+    Ok(idle.raise_once_idle(parts, WAIT, || {
+        if world.rank() == 1 {
+            window.lock(Shared, 0, NONE).and_then(|()| window.unlock(0))?;
+        }
+        world.barrier()
+    })?)
 }
 
 /// Ranks of different nodes open each other's memory for their first shared window.

@@ -1,8 +1,10 @@
 //! A count that ranks share, so that a case can order its steps without calling farside.
 
+use std::panic::{catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, TryRecvError};
+use std::time::Duration;
 
 use farside::raw::{self, Memory};
 
@@ -43,6 +45,19 @@ impl Board {
                 self.raise();
             });
             let _running = running;
+            work()
+        })
+    }
+
+    /// Runs `work`, and raises the count once this process [is idle](system::assert_idle) meanwhile.
+    pub fn raise_once_idle<T>(&self, parts: u32, least: Duration, work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                // The scope passes a panic on, once `work` has been let go.
+                let idle = catch_unwind(|| system::assert_idle(parts, least));
+                self.raise();
+                let Ok(()) = idle.unwrap_or_else(|panic| resume_unwind(panic));
+            });
             work()
         })
     }

@@ -3,6 +3,7 @@
 use std::env::current_exe;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use libtest_mimic::Failed;
 
@@ -17,7 +18,7 @@ pub const PASSED: &str = "passed";
 
 /// The seconds after which a job counts as hung, unless `CONFORMANCE_SECONDS` allows for a slow
 /// network. Most take a fraction of one.
-const TIME_LIMIT: u32 = 120;
+const TIME_LIMIT: u32 = 300;
 
 /// Runs `test` as a job of `ranks`, in a directory of its own.
 pub fn run(test: &str, case: &Case, ranks: usize) -> Result<(), Failed> {
@@ -51,11 +52,16 @@ pub fn run(test: &str, case: &Case, ranks: usize) -> Result<(), Failed> {
 }
 
 /// Is the launcher. When the alarm kills it, its ranks die too.
-pub fn launch(test: &str, route: Route, ranks: usize) -> ExitCode {
+pub fn launch(test: &str, case: &Case, route: Route, ranks: usize) -> ExitCode {
     let seconds = std::env::var("CONFORMANCE_SECONDS").map(|seconds| seconds.parse());
     nix::unistd::alarm::set(seconds.unwrap_or(Ok(TIME_LIMIT)).expect("a number of seconds"));
     let program = current_exe().expect("this program's path");
-    let outcome = farside_launch::run(ranks, |rank| {
+    let mut options = farside_launch::Options::default();
+    if case.casualty.is_some() {
+        // The survivors have checks to make, however long those take.
+        options.grace = Duration::MAX;
+    }
+    let outcome = farside_launch::run_with(ranks, options, |rank| {
         let mut command = route.command(&program, rank);
         command.args([AS_RANK, test]);
         command

@@ -3,7 +3,7 @@
 mod board;
 mod bytes;
 mod case;
-mod flavor;
+pub mod flavor;
 pub mod job;
 mod route;
 pub mod system;

@@ -1,9 +1,11 @@
 //! A rank's side of a job.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, Range};
 
 use farside::Job;
 use farside::raw::{self, Communicator, Hints, Memory, Options};
+use nix::sys::signal::{Signal, raise};
 
 use super::job::{PASSED, STARTED};
 use super::{Board, Case, Flavor, Result, Route};
@@ -127,6 +129,18 @@ impl World {
             finished.await_count(1 + origins.len());
         }
         Ok(self.barrier()?)
+    }
+
+    /// Kills rank 1, once no other is inside a collective call that its death would fail.
+    pub fn lose_rank_1(&self) -> Result {
+        // Freeing it would need every rank.
+        let returned = ManuallyDrop::new(Board::new(self)?);
+        returned.raise();
+        if self.rank() == 1 {
+            returned.await_count(self.size());
+            raise(Signal::SIGKILL)?;
+        }
+        Ok(())
     }
 
     /// A raw window over `memory`.

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use farside::ErrorClass::{ProcFailed, Win};
 use farside::global::{Batch, Pointer};
-use nix::sys::signal::{SigSet, Signal, raise};
 
 use super::{SEGMENTS, segment, team};
 use crate::harness::{Board, Case, Flavor, Result, World, refused, system};
@@ -138,14 +137,9 @@ fn a_scope_that_unwinds_is_out_of_reach_and_hangs_nobody(world: &World) -> Resul
 
 fn blocked_calls_name_a_killed_unit(world: &World) -> Result {
     const DIED: &str = "rank 1 has died";
-    // The survivors have until the launcher's SIGKILL to make their checks.
-    SigSet::from(Signal::SIGTERM).thread_block()?;
     let teams = [(); 3].map(|()| team(world)).into_iter().collect::<Result<Vec<_>>>()?;
     let counters = [teams[0].allocate::<u64>(1)?, teams[1].allocate(1)?];
-    world.barrier()?;
-    if world.rank() == 1 {
-        raise(Signal::SIGKILL)?;
-    }
+    world.lose_rank_1()?;
     std::thread::scope(|scope| {
         scope.spawn(|| refused(teams[0].wait_for(counters[0].own(), 1), ProcFailed, DIED));
         let poll = |()| teams[1].count(counters[1].own()).map(drop);

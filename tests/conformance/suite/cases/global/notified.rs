@@ -8,7 +8,7 @@ use farside::global::{Segment, Team};
 use farside::{Layout, Op};
 
 use super::{SEGMENTS, segment, team};
-use crate::harness::{Board, Case, Flavor, Result, World, counter, refused, same, system};
+use crate::harness::{Board, Case, Flavor, Result, World, counter, refused, same};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -195,16 +195,14 @@ fn a_refused_operation_writes_nothing_and_raises_nothing(world: &World, flavor: 
 fn a_consumer_sleeps_until_it_is_notified(world: &World, flavor: Flavor) -> Result {
     const WAIT: Duration = Duration::from_secs(1);
     let team = team(world)?;
-    let words = segment::<u64>(&team, flavor, 2)?;
-    let before = system::cpu_time()?;
+    let (words, idle) = (segment::<u64>(&team, flavor, 2)?, Board::new(world)?);
     if world.rank() == 1 {
-        std::thread::sleep(WAIT);
+        idle.await_count(1);
         team.put_notify(&[5], words.on(0).add(1), words.on(0))?;
     } else {
-        team.wait_for(words.own(), 1)?;
-        let used = system::cpu_time()? - before;
-        let limit = if world.route.is_emulated() { WAIT / 4 } else { WAIT / 50 };
-        assert!(used < limit && words.view().load(1) == 5, "it used {used:?}");
+        let parts = if world.route.is_emulated() { 4 } else { 50 };
+        idle.raise_once_idle(parts, WAIT, || team.wait_for(words.own(), 1))?;
+        assert_eq!(words.view().load(1), 5);
     }
     Ok(())
 }
