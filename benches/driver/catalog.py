@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import wide
+
 SMALL = {
     "put": "put, 8 B",
     "get": "get, 8 B",
@@ -60,11 +62,11 @@ MESSAGES = {"8": "8 B", "65536": "64 KiB"}
 FLOORS = {
     "store-fence": "a store and a fence",
     "locked-add": "a locked add",
-    "copy-4k": "copying 4 KiB",
-    "copy-256k": "copying 256 KiB",
+    "copy/4096": "copying 4 KiB",
+    "copy/262144": "copying 256 KiB",
     "cache-line": "a cache line there and back",
-    "vm-write": "process_vm_writev, 8 B",
-    "vm-write-256k": "process_vm_writev, 256 KiB",
+    "vm-write/8": "process_vm_writev, 8 B",
+    "vm-write/262144": "process_vm_writev, 256 KiB",
 }
 
 # The suites in which everyone uses TCP. Each has its own floors.
@@ -112,10 +114,13 @@ GLOBAL_NAMES = {
     # Open MPI's allocated windows would still use shared memory.
     "global-tcp": [f"create/{cell}" for cell in ("hand-off", "hand-off-4k", *COMPARISONS)],
 }
-OVER_TCP = (*LINKS, "global-tcp")
+
+# The suites whose cells wide_set.py draws.
+WIDE_SUITES = {"wide": "The wide set on one node", "wide-tcp": "The wide set over TCP on loopback"}
+OVER_TCP = (*LINKS, "global-tcp", "wide-tcp")
 
 # The delayed link needs root.
-DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp", *GLOBAL_SUITES)
+DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp", *GLOBAL_SUITES, *WIDE_SUITES)
 SUITES = (*DEFAULT_SUITES, "delay")
 
 Settings = tuple[tuple[str, str], ...]
@@ -204,10 +209,17 @@ class Key(NamedTuple):
     def cell(self) -> str:
         return self.name.partition("/")[2]
 
+    @property
+    def wide_cell(self) -> wide.Cell | None:
+        is_wide = self.suite in WIDE_SUITES and wide.is_cell(self.name)
+        return wide.parse(self.name) if is_wide else None
+
 
 def takes_part(key: Key) -> bool:
     """Whether the cell exists for this contender."""
     suite, name, contender = key
+    if suite in WIDE_SUITES:
+        return contender.kind in ("peer", "preloaded")
     if suite == "floors":
         return contender.kind == "machine"
     if contender.kind == "machine" or name in SOCKET_FLOORS:
@@ -229,6 +241,10 @@ def takes_part(key: Key) -> bool:
 
 def is_quick(key: Key) -> bool:
     """Whether a quick run has this cell. Over TCP it spends its time on checking farside."""
+    if key.suite in WIDE_SUITES:
+        cell = key.wide_cell
+        short = cell is not None and cell.bytes < 1 << 20 and "windows" not in cell.settings
+        return short and key.contender.is_farside
     if key.suite in GLOBAL_SUITES:
         return key.contender.is_farside or key.contender.name == "mpich"
     if key.suite not in LINKS:
@@ -240,6 +256,10 @@ def is_quick(key: Key) -> bool:
 
 def exclusion(key: Key) -> str | None:
     """Why a peer's time in this cell would not be that of the same work over TCP."""
+    if key.suite == "wide-tcp" and (cell := key.wide_cell):
+        small = cell.verb in ("put", "rput") and cell.bytes <= 64 and "batch" not in cell.settings
+        name = f"{cell.memory}/{'put' if small and cell.sync == 'flush' else 'other'}"
+        return exclusion(Key("tcp", name, key.contender))
     if key.suite in LINKS:
         if key.contender.name == "openmpi" and key.flavor == "allocate":
             return "its allocated windows still use shared memory"

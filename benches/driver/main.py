@@ -16,8 +16,9 @@ import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import plots
 import programs
+import wide
+import wide_set
 from catalog import (
     CELLS,
     CONTENDERS,
@@ -29,10 +30,12 @@ from catalog import (
     LONG,
     MACHINE,
     MESSAGES,
+    OVER_TCP,
     ROUND_TRIP,
     SOCKET_FLOORS,
     STREAMS,
     SUITES,
+    WIDE_SUITES,
     Key,
     exclusion,
     is_quick,
@@ -40,6 +43,7 @@ from catalog import (
 )
 from report import Report
 from rounds import Results, measure
+from wide_report import WideReport
 
 
 def subset_of(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -56,6 +60,19 @@ def positive(text: str) -> int:
     if (number := int(text)) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return number
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def existing_file(text: str) -> Path:
+    if not (path := Path(text).resolve()).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is no file")
+    return path
 
 
 def parse_options() -> argparse.Namespace:
@@ -75,12 +92,30 @@ def parse_options() -> argparse.Namespace:
             help=f"some of: {', '.join(choices)}",
         )
     parser.set_defaults(suites=DEFAULT_SUITES)
-    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
+    parser.add_argument(
+        "--match",
+        type=pattern,
+        default="",
+        metavar="REGEX",
+        help="only the cells with this in their names",
+    )
+    parser.add_argument("--list", action="store_true", help="only print the cells' names")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="draws the wide set's sizes; default: %(default)s"
+    )
+    parser.add_argument(
+        "--library",
+        type=existing_file,
+        metavar="FILE",
+        help="preload this libfarside_mpi.so, and do not build one",
+    )
+    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
     parser.add_argument(
         "--milliseconds",
         type=positive,
-        default=20,
-        help="how long each cell is timed in each round; default: %(default)s",
+        default=6,
+        help="the length of a timed batch, of which the wide set takes a third; "
+        "default: %(default)s",
     )
     parser.add_argument(
         "--trip",
@@ -111,14 +146,24 @@ def chosen_keys(options: argparse.Namespace) -> list[Key]:
     # Over TCP, Open MPI with UCX hangs in a first dynamic window that follows a created one.
     dynamic_first = sorted(cells, key=lambda name: not name.startswith("dynamic/"))
     names |= dict.fromkeys(LINKS, dynamic_first + sockets) | GLOBAL_NAMES
+    names |= {suite: wide_set.names(suite, options.seed) for suite in WIDE_SUITES}
     contenders = [contender for contender in CONTENDERS if contender.name in options.contenders]
     keys = (
         Key(suite, name, contender)
         for suite in options.suites
         for contender in (*contenders, MACHINE)
         for name in names.get(suite, cells)
+        if options.match.search(name) or name in SOCKET_FLOORS
     )
-    return [key for key in keys if takes_part(key) and (is_quick(key) or not options.quick)]
+    chosen = [key for key in keys if takes_part(key) and (is_quick(key) or not options.quick)]
+    floors = (
+        Key(key.suite, floor, MACHINE)
+        for key in chosen
+        if key.wide_cell and not options.quick
+        for step in wide.floors(key.name, key.suite in OVER_TCP)
+        for floor, _ in step
+    )
+    return chosen + list(dict.fromkeys(floors))
 
 
 def describe(options: argparse.Namespace, keys: list[Key], trip: float) -> str:
@@ -156,6 +201,11 @@ def main() -> int:
     keys = [key for key in chosen if key not in excluded]
     if not keys:
         sys.exit("benches/run: none of those contenders has any of those cells")
+    if options.list:
+        timed = (key for key in keys if key.contender != MACHINE)
+        print(*dict.fromkeys(f"{key.suite} {key.name}" for key in timed), sep="\n")
+        return 0
+    programs.library = options.library
     directory = options.out or programs.target_directory() / "benches"
     directory.mkdir(parents=True, exist_ok=True)
 
@@ -164,9 +214,18 @@ def main() -> int:
     save_samples(results, directory / "samples.json")
     report = Report(results, excluded)
     text = report.markdown(describe(options, keys, results.trip))
-    (directory / "results.md").write_text(text)
-    plots.draw(report.scores, directory)
-    print(text)
+    if set(options.suites) - set(WIDE_SUITES):
+        # Loading matplotlib takes longer than a few cells do.
+        import plots
+
+        (directory / "results.md").write_text(text)
+        plots.draw(report.scores, directory)
+        print(text)
+    for suite in WIDE_SUITES:
+        if suite in options.suites and not options.quick:
+            listing = WideReport(results, suite).listing()
+            (directory / f"{suite}.txt").write_text(listing)
+            print(listing)
     print(f"The tables, plots and samples are in {directory}", file=sys.stderr)
 
     # A peer's bug in a cell is only reported. A peer that never ran would inflate the speed-ups.
@@ -174,7 +233,7 @@ def main() -> int:
     fatal = [
         key
         for key in results.failures
-        if key.contender.is_farside or (key.suite, key.contender) not in ran
+        if key.contender.is_farside or not (options.quick or (key.suite, key.contender) in ran)
     ]
     excused = len(results.failures) - len(fatal)
     note = f", {excused} left out because a peer or the machine failed" if excused else ""

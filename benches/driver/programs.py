@@ -6,14 +6,29 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from catalog import GLOBAL_SUITES, LINKS, OVER_TCP, Contender
+from catalog import GLOBAL_SUITES, LINKS, OVER_TCP, Key
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "benches" / "mpi"
 HOSTS = str(ROOT / "tests" / "hosts.sh")
 # Overloading is allowed so that the data can still be checked on a machine with one core.
 BIND = {"mpich": ("-bind-to", "core"), "openmpi": ("--bind-to", "core:overload-allowed")}
+UNBOUND = {"mpich": ("-bind-to", "none"), "openmpi": ("--bind-to", "none")}
+# The floors' loops are to be as fast as a compiler makes them for this machine.
+OPTIMIZED = ("-O3", "-march=native", "-fcx-limited-range", "-fno-strict-aliasing")
+
+# A libfarside_mpi.so to preload in place of the one that would be built.
+library: Path | None = None
+
+
+class Launch(NamedTuple):
+    """Cells with the same one can run in one job."""
+
+    program: str
+    ranks: int = 2
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -53,24 +68,29 @@ def release_directory() -> Path:
 
 
 @cache
-def host_program(host: str, suite: str, with_header: bool = False) -> Command:
-    """The suite's program. farside and the peers on one host all run this same file, unless it is
-    built to use farside.h."""
-    if suite == "python":
+def host_program(host: str, name: str, with_header: bool = False) -> Command:
+    """farside and the peers on one host all run this same file, unless it is built to use
+    farside.h."""
+    if name == "python":
         python = host_tool(host, "PYTHON", "use_python")
         return Command((*python.words, str(SOURCES / "cells.py")), python.environment)
-    if suite == "fortran":
-        compiler, source = host_tool(host, "MPIFC", "use_fortran"), "cells.f90"
+    if name == "fortran":
+        compiler, sources = host_tool(host, "MPIFC", "use_fortran"), [SOURCES / "cells.f90"]
     else:
-        compiler, source = host_tool(host, "MPICC"), f"{suite}.c"
-    program = target_directory() / "benches" / host / (suite + "-farside" * with_header)
+        compiler = host_tool(host, "MPICC")
+        sources = [*SOURCES.glob(f"{name}.c"), *SOURCES.glob(f"{name}/*.c")]
+    program = target_directory() / "benches" / host / (name + "-farside" * with_header)
     program.parent.mkdir(parents=True, exist_ok=True)
-    arguments = ["-O2", "-Wall", "-Wextra", str(SOURCES / source), "-o", str(program), "-lm"]
+    arguments = ["-O2", "-Wall", "-Wextra", *map(str, sources), "-o", str(program), "-lm"]
+    if len(sources) > 1:
+        arguments += [*OPTIMIZED, "-pthread"]
     if with_header:
         arguments += ["-DFARSIDE", f"-I{ROOT / 'adapters' / 'mpi' / 'include'}"]
         arguments += [f"-L{release_directory()}", "-lfarside_mpi"]
         arguments += ["-Xlinker", "-rpath", "-Xlinker", str(release_directory())]
-    subprocess.run((*compiler.words, *arguments), env=compiler.environment, check=True)
+    newest = max(path.stat().st_mtime for path in (*sources, *SOURCES.rglob("*.h"), Path(__file__)))
+    if with_header or not program.exists() or program.stat().st_mtime < newest:
+        subprocess.run((*compiler.words, *arguments), env=compiler.environment, check=True)
     return Command((str(program),), compiler.environment)
 
 
@@ -82,27 +102,39 @@ def delayed_link() -> str:
     return str(ROOT / "benches" / "delayed-link")
 
 
-def command(contender: Contender, suite: str) -> Command:
-    """Starts the suite on two ranks, each bound to a core. Builds whatever that needs."""
+def launch(key: Key) -> Launch:
+    if cell := key.wide_cell:
+        return Launch("wide", cell.ranks, cell.number("threads"))
+    if key.contender.kind == "machine":
+        return Launch("sockets" if key.suite in OVER_TCP else "floors")
+    if key.suite in GLOBAL_SUITES:
+        return Launch("global")
+    return Launch("cells" if key.suite in LINKS else key.suite)
+
+
+def command(key: Key) -> Command:
+    """Starts the job that can run this cell, with each rank bound to a core unless it is a crowd.
+    Builds whatever that needs."""
+    suite, _, contender = key
+    name, ranks, threads = launch(key)
     if contender.kind == "rust":
         launcher = [str(release_directory() / "farside"), "run"]
         program = Command((str(release_directory() / "farside-bench"),), dict(os.environ))
     else:
-        launcher = [*host_tool(contender.host, "MPIEXEC").words, *BIND[contender.host]]
-        over_tcp = "sockets" if contender.kind == "machine" else "cells"
-        if suite in GLOBAL_SUITES:
-            program = host_program(contender.host, "global", contender.is_farside)
-        else:
-            program = host_program(contender.host, over_tcp if suite in LINKS else suite)
+        binding = BIND if (ranks, threads) == (2, 1) else UNBOUND
+        launcher = [*host_tool(contender.host, "MPIEXEC").words, *binding[contender.host]]
+        program = host_program(contender.host, name, name == "global" and contender.is_farside)
     rank = program.words
-    if contender.kind == "preloaded":
+    if contender.kind == "preloaded" and library:
+        rank = ("env", f"LD_PRELOAD={library}", *rank)
+    elif contender.kind == "preloaded":
         rank = (str(release_directory() / "farside"), "mpi", *rank)
     if suite == "delay":
         # The link goes when the driver does, however that ends.
         launcher = ["setpriv", "--pdeathsig", "KILL", delayed_link(), "job", *launcher]
         rank = (delayed_link(), "rank", *rank)
     settings = contender.settings + (contender.over_tcp if suite in OVER_TCP else ())
-    return Command((*launcher, "-n", "2", *rank), program.environment | dict(settings))
+    return Command((*launcher, "-n", str(ranks), *rank), program.environment | dict(settings))
 
 
 def version(host: str) -> str:

@@ -16,6 +16,7 @@ from catalog import (
     MESSAGES,
     SOCKET_FLOORS,
     TCP_CELLS,
+    WIDE_SUITES,
     Contender,
     Key,
 )
@@ -114,6 +115,7 @@ class Report:
         failures = (
             [f"{key.contender.title}: {key.suite} {key.name}", why]
             for key, why in self.results.failures.items()
+            if key.suite not in WIDE_SUITES or key.contender.is_farside
         )
         yield table("Failures", ["Cell", "What happened"], failures)
 

@@ -3,16 +3,20 @@
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 import programs
-from catalog import LINKS, Contender, Key
+from catalog import LINKS, OVER_TCP, WIDE_SUITES, Contender, Key
 from placement import Sample, usual_trip
 
-# A run that takes this much longer than its cells should is hanging.
-SLACK_SECONDS = 30
+# The seconds that one batch may take before its job is ended. A peer gets few in the wide set,
+# where some always hang. farside gets so many that no load on the machine can make it fail.
+PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 3}
+# The share of the rounds' time that may go on cells that ran in another placement.
+SHARE_FOR_RETRIES = 0.25
 
 
 @dataclass
@@ -21,21 +25,24 @@ class Results:
     taken: dict[Key, list[Sample]] = field(default_factory=dict)
     # The cache line's round trip in the placement that is reported.
     trip: float = 0.0
-    # A cell that fails in any round has no samples.
+    # A cell that fails in any round has no samples, unless it is a peer's and its data was right.
     failures: dict[Key, str] = field(default_factory=dict)
 
     @property
     def samples(self) -> dict[Key, list[float]]:
-        """The nanoseconds from that placement, for the cells that have any."""
-        kept = (
-            (key, [sample.nanoseconds for sample in taken if sample.was_taken_at(self.trip)])
+        """The nanoseconds from that placement, or for a cell that has none, all that it has."""
+        return {
+            key: [sample.nanoseconds for sample in self.placed(key) or taken]
             for key, taken in self.taken.items()
-        )
-        return {key: times for key, times in kept if times}
+        }
+
+    def placed(self, key: Key) -> list[Sample]:
+        return [sample for sample in self.taken.get(key, ()) if sample.was_taken_at(self.trip)]
 
     def fail(self, key: Key, why: str) -> None:
         print(f"{key.contender.title}, {key.suite} {key.name}: {why}", file=sys.stderr)
-        self.taken.pop(key, None)
+        if key.contender.is_farside or why == "wrong data":
+            self.taken.pop(key, None)
         self.failures[key] = why
 
 
@@ -50,10 +57,12 @@ class Run:
 
 def execute(key: Key, seconds: float, names: Sequence[str], **settings: str) -> Run:
     """Has the key's contender run these cells of the key's suite."""
-    command = programs.command(key.contender, key.suite)
+    command = programs.command(key)
+    who = "peer in the wide set" if key.suite in WIDE_SUITES else "peer"
+    patience = PATIENCE[who if key.contender.kind == "peer" else "farside"] + int(20 * seconds)
     with subprocess.Popen(
         (*command.words, str(seconds), *names),
-        env=command.environment | settings,
+        env=command.environment | settings | {"BENCH_PATIENCE": str(patience)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -61,18 +70,28 @@ def execute(key: Key, seconds: float, names: Sequence[str], **settings: str) -> 
         errors="replace",
     ) as process:
         try:
-            stdout, stderr = process.communicate(timeout=SLACK_SECONDS + 5 * seconds * len(names))
+            limit = 10 + patience + (0.5 + 20 * seconds) * len(names)
+            stdout, stderr = process.communicate(timeout=limit)
             trouble = f"exited with status {process.returncode}" if process.returncode else ""
+            if trouble and "Alarm clock" in stdout + stderr:
+                trouble = f"no progress for {patience} s"
         except subprocess.TimeoutExpired:
             # Unlike SIGKILL, this lets the launcher end its ranks.
             process.terminate()
             try:
-                stdout, stderr = process.communicate(timeout=SLACK_SECONDS)
+                stdout, stderr = process.communicate(timeout=30)
             finally:
                 process.kill()
             trouble = "timed out"
     lines = (line.split() for line in stdout.splitlines() if line.startswith("result "))
     return Run({name: values for _, name, *values in lines}, stderr, trouble)
+
+
+def placement_matters(key: Key) -> bool:
+    if cell := key.wide_cell:
+        return cell.needs_both_cores
+    # Beside a millisecond of delay it does not matter where the cores are.
+    return key.suite != "delay"
 
 
 def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
@@ -84,22 +103,22 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
         left = left[len(finished) :]
         for key in finished:
             if run.printed[key.name] == ["wrong"]:
-                results.fail(key, "refused" if key.suite == "floors" else "wrong data")
+                results.fail(key, "refused" if key.name.startswith("vm-") else "wrong data")
             else:
-                time, *trips = map(float, run.printed[key.name])
-                # Beside a millisecond of delay it does not matter where the cores are.
-                sample = Sample(time, () if key.suite == "delay" else tuple(trips))
+                nanoseconds, *trips = map(float, run.printed[key.name])
+                sample = Sample(nanoseconds, tuple(trips) if placement_matters(key) else ())
                 results.taken.setdefault(key, []).append(sample)
         if finished and keys[0].contender.kind == "peer":
             # Open MPI now and then crashes between windows. Dropping its cell could flatter
             # farside, so the cell gets another try as the first of a new process.
             continue
         if left or run.trouble:
-            print(run.stderr[-2000:], file=sys.stderr)
+            if keys[0].contender.kind != "peer":
+                print(run.stderr[-2000:], file=sys.stderr)
             results.fail(left.pop(0) if left else finished[-1], run.trouble or "gave no result")
-        if left and all(key in results.failures for key in keys[:3]):
+        if left and not finished and all(key in results.failures for key in keys[:5]):
             for key in left:
-                results.fail(key, "not tried, because the first three cells failed")
+                results.fail(key, "not tried, because the first five cells failed")
             return
 
 
@@ -117,45 +136,58 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
     first = keys[0]
     if first.suite in LINKS:
         names = sorted({f"{key.flavor}/put-rate" for key in keys})
-        # The shortest run is a batch of one turn and a batch of two, and a turn has 64 puts.
-        issued = len(names) * 3 * 64
+        # The shortest run is two batches of one turn, and a turn has 64 puts.
+        issued = len(names) * 2 * 64
         if (counted := counters(first, names).get("tcp_operations", 0)) < issued:
             sys.exit(f"{first.contender.title} sent only {counted} of {issued} puts over TCP")
-    elif first.suite == "global-tcp":
-        if not counters(first, [first.name]).get("tcp_operations"):
-            sys.exit(f"{first.contender.title} sent no hand-off over TCP")
+    elif first.suite in OVER_TCP:
+        name = "verb/create/put" if first.wide_cell else first.name
+        if not counters(first, [name]).get("tcp_operations"):
+            sys.exit(f"{first.contender.title} sent nothing over TCP")
     elif first.contender.kind == "preloaded" and first.suite != "pingpong":
-        counters(first, [first.name])
+        counters(first, ["verb/create/put" if first.wide_cell else first.name])
+
+
+def batch_seconds(key: Key, seconds: float) -> float:
+    """A difference of 2% needs longer to show than a factor of two, and a crowd needs several time
+    slices. The wide set has too many cells for long batches."""
+    if key.suite == "pingpong" or ((cell := key.wide_cell) and cell.is_crowded):
+        return 2 * seconds
+    return seconds / 3 if key.suite in WIDE_SUITES else seconds
 
 
 def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None) -> Results:
     """Reports the placement whose round trip is `trip`, or else the commonest."""
-    turns: dict[tuple[str, Contender], list[Key]] = {}
+    turns: dict[tuple[str, Contender, programs.Launch], list[Key]] = {}
     for key in keys:
-        turns.setdefault((key.suite, key.contender), []).append(key)
+        turns.setdefault((key.suite, key.contender, programs.launch(key)), []).append(key)
     # Everything is built before anything is timed.
-    for (suite, contender), cells in turns.items():
-        programs.command(contender, suite)
-        if contender.is_farside:
+    proven = set()
+    for (suite, contender, _), cells in turns.items():
+        programs.command(cells[0])
+        if contender.is_farside and (suite, contender) not in proven:
             require_farside_serves(cells)
+            proven.add((suite, contender))
 
-    results = Results()
+    results, begin = Results(), time.monotonic()
 
     def play(cells: Sequence[Key]) -> None:
-        # A difference of 2% needs longer to show than a factor of two.
-        take_turn(cells, seconds * (5 if cells[0].suite == "pingpong" else 1), results)
+        take_turn(cells, batch_seconds(cells[0], seconds), results)
 
     for number in range(rounds):
-        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        print(
+            f"round {number + 1} of {rounds}, at {time.monotonic() - begin:.0f} s", file=sys.stderr
+        )
         # Back and forth, so that a machine that drifts favours nobody.
         for cells in list(turns.values())[:: -1 if number % 2 else 1]:
             play(cells)
 
     results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
-    # Cells that mostly ran in another placement try again, whoever's they are.
-    for _ in range(3 * (rounds - 1)):
-        kept = results.samples
+    # Cells that ran in another placement try again, whoever's they are; first those with no sample.
+    deadline = time.monotonic() + SHARE_FOR_RETRIES * (time.monotonic() - begin)
+    for wanted in (1, 1, 1, (rounds + 1) // 2, (rounds + 1) // 2) if rounds > 1 else ():
         for cells in turns.values():
-            if short := [key for key in cells if 2 * len(kept.get(key, ())) < rounds]:
+            short = [key for key in cells if len(results.placed(key)) < wanted]
+            if short and time.monotonic() < deadline:
                 play(short)
     return results

@@ -3,6 +3,7 @@
  * Every batch starts from a window of known contents. Afterwards the origin has checked all that it
  * fetched, and the target checks every word, also those that should not have changed. */
 #include "measure.h"
+#include "memory.h"
 
 /* A window holds WORDS words, or its cell's if those are more, and then a guard. */
 enum { WORDS = 32768, GUARD_WORDS = 8, SMALL_WINDOW_BYTES = 4096 };
@@ -11,9 +12,6 @@ typedef union {
     int64_t integer;
     double real;
 } Word;
-
-typedef enum { ALLOCATE, CREATE, DYNAMIC, ALLOC_MEM } Flavor;
-static const char *const FLAVORS[] = {"allocate", "create", "dynamic", "alloc-mem"};
 
 /* What surrounds a batch, outside its time. */
 typedef enum { NO_EPOCH, SHARED_LOCK, FENCES } Epoch;
@@ -33,7 +31,7 @@ typedef struct {
 } Cell;
 
 static const Cell *cell;
-static Flavor flavor;
+static Memory flavor;
 static MPI_Win window;
 static MPI_Group other_rank;
 static MPI_Datatype strided;
@@ -205,56 +203,15 @@ static void lock_accumulate(int64_t n) {
     MPI_Send(NULL, 0, MPI_BYTE, TARGET, 0, MPI_COMM_WORLD);
 }
 
-/* Enters MPI once a millisecond, to see whether the origin is done. */
 static void compute(int64_t n) {
     (void)n;
-    MPI_Request request;
-    MPI_Irecv(NULL, 0, MPI_BYTE, ORIGIN, 0, MPI_COMM_WORLD, &request);
-    for (int done = 0; !done; MPI_Test(&request, &done, MPI_STATUS_IGNORE))
-        for (double until = now() + 1e-3; now() < until;) {
-        }
-}
-
-/* The memory that the caller must bring for a window of this flavor, if any. */
-static void *obtain(MPI_Aint bytes) {
-    void *memory = NULL;
-    if (flavor == ALLOC_MEM)
-        MPI_Alloc_mem(bytes, MPI_INFO_NULL, &memory);
-    else if (flavor != ALLOCATE)
-        memory = page_aligned(bytes);
-    return memory;
-}
-
-static void release(void *memory) {
-    if (flavor == ALLOC_MEM)
-        MPI_Free_mem(memory);
-    else if (flavor != ALLOCATE)
-        free(memory);
-}
-
-/* Returns the window's memory. */
-static void *open_window(void *memory, MPI_Aint bytes, MPI_Win *made) {
-    if (flavor == ALLOCATE) {
-        MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, made);
-    } else if (flavor == DYNAMIC) {
-        MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, made);
-        MPI_Win_attach(*made, memory, bytes);
-    } else {
-        MPI_Win_create(memory, bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, made);
-    }
-    return memory;
-}
-
-static void close_window(void *memory, MPI_Win *made) {
-    if (flavor == DYNAMIC)
-        MPI_Win_detach(*made, memory);
-    MPI_Win_free(made);
+    compute_until_told();
 }
 
 static void create_free(int64_t n) {
     for (int64_t turn = 0; turn < n; turn++) {
         MPI_Win made;
-        close_window(open_window(spare, SMALL_WINDOW_BYTES, &made), &made);
+        close_window(flavor, open_window(flavor, spare, SMALL_WINDOW_BYTES, &made), &made);
     }
 }
 
@@ -352,38 +309,32 @@ static double batch(int64_t n) {
     return (rank == TARGET ? window_is_right(n) : !fetched_wrong) ? seconds : NAN;
 }
 
-static bool choose(const char *name) {
-    for (flavor = 0; flavor < LENGTH(FLAVORS); flavor++)
-        for (cell = CELLS; cell < CELLS + LENGTH(CELLS); cell++) {
-            char candidate[64];
-            snprintf(candidate, sizeof candidate, "%s/%s", FLAVORS[flavor], cell->name);
-            if (strcmp(candidate, name) == 0)
-                return true;
-        }
-    return false;
+static void choose(const char *name) {
+    char memory[32] = "", work[32] = "";
+    sscanf(name, "%31[^/]/%31s", memory, work);
+    flavor = place_among(MEMORY_NAMES, memory);
+    for (cell = CELLS; strcmp(cell->name, work) != 0; cell++)
+        require(cell + 1 < CELLS + LENGTH(CELLS), "no such cell");
 }
 
 /* Each cell gets a new window, so that its time does not depend on which ran before it. */
 static void run(const char *name) {
-    require(choose(name), "no such flavor or cell");
+    choose(name);
     window_words = (cell->words > WORDS ? cell->words : WORDS) + GUARD_WORDS;
     int source_words = rank == ORIGIN ? cell->words : 1;
     source = page_aligned(8 * source_words);
     for (int index = 0; index < source_words; index++)
         source[index] = word(payload(index));
     strided = make_vector();
-    spare = obtain(SMALL_WINDOW_BYTES);
-    exposed = open_window(obtain(8 * window_words), 8 * window_words, &window);
-    base = 0;
-    if (flavor == DYNAMIC)
-        MPI_Get_address(exposed, &base);
-    MPI_Bcast(&base, 1, MPI_AINT, TARGET, MPI_COMM_WORLD);
+    spare = obtain(flavor, SMALL_WINDOW_BYTES);
+    exposed = open_window(flavor, obtain(flavor, 8 * window_words), 8 * window_words, &window);
+    base = first_displacement(flavor, exposed, TARGET);
 
     measure(name, batch, cell->operations_per_turn);
 
-    close_window(exposed, &window);
-    release(exposed);
-    release(spare);
+    close_window(flavor, exposed, &window);
+    release(flavor, exposed);
+    release(flavor, spare);
     free(source);
     MPI_Type_free(&strided);
 }

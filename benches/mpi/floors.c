@@ -1,5 +1,7 @@
 /* Times what the machine itself takes for the steps that any library's operations are made of.
- * MPI only places the two processes and introduces them. A refused system call shows as "wrong". */
+ * MPI only places the two processes and introduces them. A refused system call shows as "wrong".
+ *
+ * A name is STEP or STEP/BYTES. */
 #define _GNU_SOURCE
 #include "measure.h"
 
@@ -7,17 +9,23 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { LARGE = 256 * 1024 };
+enum { CHUNK = 16 * 1024, CHUNKS = 8, IN_LINE = 56 };
 
 typedef struct {
     const char *name;
     /* Returns whether it worked. */
     bool (*work)(int64_t n);
     bool on_both_ranks;
-    size_t bytes;
 } Floor;
 
 static const Floor *chosen;
+static size_t bytes;
+static struct {
+    _Alignas(128) _Atomic int64_t count;
+    char data[IN_LINE];
+    _Alignas(128) _Atomic int64_t taken;
+    _Alignas(4096) char chunks[CHUNKS][CHUNK];
+} *shared;
 static _Atomic int64_t *line;
 static char *from, *to;
 static struct {
@@ -41,11 +49,11 @@ static bool locked_add(int64_t n) {
 
 static bool copy(int64_t n) {
     for (int64_t turn = 0; turn < n; turn++) {
-        memcpy(to, from, chosen->bytes);
+        memcpy(to, from, bytes);
         /* Keeps the compiler from dropping all copies but the last. */
         __asm__ volatile("" ::: "memory");
     }
-    return to[chosen->bytes - 1] == from[chosen->bytes - 1];
+    return to[bytes - 1] == from[bytes - 1];
 }
 
 static bool bounce_line(int64_t n) {
@@ -54,57 +62,91 @@ static bool bounce_line(int64_t n) {
 }
 
 static bool write_across(int64_t n) {
-    struct iovec local = {from, chosen->bytes}, remote = {target.buffer, chosen->bytes};
+    struct iovec local = {from, bytes}, remote = {target.buffer, bytes};
     for (int64_t turn = 0; turn < n; turn++)
-        if (process_vm_writev(target.pid, &local, 1, &remote, 1, 0) != (ssize_t)chosen->bytes)
+        if (process_vm_writev(target.pid, &local, 1, &remote, 1, 0) != (ssize_t)bytes)
             return false;
     return true;
 }
 
+/* The least that a target's help can cost: data and count in one line, which comes back. */
+static void relay_in_line(int64_t n) {
+    for (int64_t count = rank; count < 2 * n; count += 2) {
+        spin_until(line, count);
+        memcpy(rank == ORIGIN ? shared->data : to, rank == ORIGIN ? from : shared->data, bytes);
+        /* Pairs with the other rank's load in `spin_until`, and hands it the data. */
+        atomic_store_explicit(line, count + 1, memory_order_release);
+    }
+}
+
+/* The origin copies into shared chunks while the target copies out, and waits for the last. */
+static void relay_in_chunks(int64_t n) {
+    int64_t count = 0;
+    for (int64_t turn = 0; turn < n; turn++) {
+        for (size_t at = 0; at < bytes; at += CHUNK, count++) {
+            size_t length = bytes - at < CHUNK ? bytes - at : CHUNK;
+            char *chunk = shared->chunks[count % CHUNKS];
+            if (rank == TARGET)
+                spin_until(line, count + 1);
+            else if (at >= CHUNKS * CHUNK)
+                spin_until(&shared->taken, count + 1 - CHUNKS);
+            memcpy(rank == ORIGIN ? chunk : to + at, rank == ORIGIN ? from + at : chunk, length);
+            /* Pairs with the other rank's load in `spin_until`, and hands it the chunk. */
+            atomic_store_explicit(rank == ORIGIN ? line : &shared->taken, count + 1,
+                                  memory_order_release);
+        }
+        if (rank == ORIGIN)
+            spin_until(&shared->taken, count);
+    }
+}
+
+static bool relay(int64_t n) {
+    (bytes <= IN_LINE ? relay_in_line : relay_in_chunks)(n);
+    return rank == ORIGIN || to[bytes - 1] == 1;
+}
+
 static const Floor FLOORS[] = {
-    {"store-fence", store_and_fence, false, 0},
-    {"locked-add", locked_add, false, 0},
-    {"copy-4k", copy, false, 4096},
-    {"copy-256k", copy, false, LARGE},
-    {"cache-line", bounce_line, true, 0},
-    {"vm-write", write_across, false, 8},
-    {"vm-write-256k", write_across, false, LARGE},
+    {"store-fence", store_and_fence, false},
+    {"locked-add", locked_add, false},
+    {"copy", copy, false},
+    {"cache-line", bounce_line, true},
+    {"vm-write", write_across, false},
+    {"relay", relay, true},
 };
 
 static double batch(int64_t n) {
+    MPI_Barrier(MPI_COMM_WORLD);
     if (rank == ORIGIN)
-        *line = 0;
+        *line = shared->taken = 0;
     MPI_Barrier(MPI_COMM_WORLD);
     double begin = now();
     bool worked = (rank == TARGET && !chosen->on_both_ranks) || chosen->work(n);
     return worked ? now() - begin : NAN;
 }
 
-int main(int argc, char **argv) {
-    start(&argc, &argv);
-    from = memset(page_aligned(LARGE), 1, LARGE);
-    to = page_aligned(LARGE);
-
-    MPI_Win window;
-    MPI_Aint size;
-    int unit;
-    char *shared;
-    MPI_Win_allocate_shared(4096, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &shared, &window);
-    MPI_Win_shared_query(window, ORIGIN, &size, &unit, &shared);
-    /* Well clear of whatever the library keeps next to it. */
-    line = (_Atomic int64_t *)(shared + 2048);
-
-    /* Under Yama, lets the launcher's other child in. Elsewhere it fails and is not needed. */
-    prctl(PR_SET_PTRACER, getppid());
+static void run(const char *name) {
+    char step[32] = "";
+    bytes = 1;
+    sscanf(name, "%31[^/]/%zu", step, &bytes);
+    for (chosen = FLOORS; strcmp(chosen->name, step) != 0; chosen++)
+        require(chosen + 1 < FLOORS + LENGTH(FLOORS), "no such floor");
+    from = rank == ORIGIN ? memset(page_aligned(bytes), 1, bytes) : NULL;
+    to = rank == TARGET || chosen->work == copy ? page_aligned(bytes) : NULL;
     target.pid = getpid();
     target.buffer = to;
     MPI_Bcast(&target, sizeof target, MPI_BYTE, TARGET, MPI_COMM_WORLD);
+    measure(name, batch, 1);
+    free(from);
+    free(to);
+}
 
-    for (int index = 2; index < argc; index++) {
-        for (chosen = FLOORS; strcmp(chosen->name, argv[index]) != 0; chosen++)
-            require(chosen + 1 < FLOORS + LENGTH(FLOORS), "no such floor");
-        measure(chosen->name, batch, 1);
-    }
-    MPI_Win_free(&window);
+int main(int argc, char **argv) {
+    start(&argc, &argv);
+    shared = map_shared(sizeof *shared);
+    line = &shared->count;
+    /* Under Yama, lets the launcher's other child in. Elsewhere it fails and is not needed. */
+    prctl(PR_SET_PTRACER, getppid());
+    for (int index = 2; index < argc; index++)
+        run(argv[index]);
     MPI_Finalize();
 }

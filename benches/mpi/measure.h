@@ -1,15 +1,17 @@
-/* The timing loop and the output that the C benchmarks share. Each is run on two ranks as
+/* The timing loop and the output that the C benchmarks share. Each is run as
  *
  *     PROGRAM SECONDS NAME...
  *
  * and prints "result NAME NANOSECONDS BEFORE AFTER" for each name, or "result NAME wrong" if the data
- * was. The last two are a cache line's round trip between the ranks, just before and after. */
+ * was. The last two are a cache line's round trip between the ranks, just before and after.
+ * If BENCH_PATIENCE is set, a rank dies when that many seconds pass without a batch ending. */
 #ifndef MEASURE_H
 #define MEASURE_H
 
 #include <fcntl.h>
 #include <math.h>
 #include <mpi.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,9 +26,14 @@
 
 enum { ORIGIN, TARGET };
 
-static int rank;
-/* About how long the batch that counts should take. */
-static double budget;
+/* One variable for a program, however many of its files include this one. */
+#define PROGRAM_WIDE __attribute__((weak))
+
+PROGRAM_WIDE int rank, ranks;
+/* About how long a batch that counts should take. */
+PROGRAM_WIDE double budget;
+/* Whether there are more than two ranks or threads, which then share the cores. */
+PROGRAM_WIDE bool crowded;
 
 static inline double now(void) {
     struct timespec time;
@@ -47,29 +54,68 @@ static inline void *page_aligned(size_t bytes) {
     return memset(memory, 0, bytes);
 }
 
-/* A line that both ranks map. It is no window's, so that it is the same under every library. */
-static _Atomic int64_t *yardstick;
+/* Some hosts never yield in a blocking call, which in a crowd costs a time slice for each message. */
+static inline void await(MPI_Request *request) {
+    for (int done; MPI_Test(request, &done, MPI_STATUS_IGNORE), !done;)
+        if (crowded)
+            sched_yield();
+}
 
-static inline void map_yardstick(void) {
+static inline void meet(void) {
+    MPI_Request request;
+    if (crowded) {
+        MPI_Ibarrier(MPI_COMM_WORLD, &request);
+        await(&request);
+    } else {
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+/* Replaces each value with the greatest that any rank has. */
+static inline void greatest(double *values, int count) {
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD, &request);
+    await(&request);
+}
+
+/* The seconds from the first rank's beginning to the last one's end. They share a clock. */
+static inline double span(double begin, double end) {
+    double times[] = {-begin, end};
+    greatest(times, 2);
+    return times[0] + times[1];
+}
+
+/* Memory that all ranks map. It is no window's, so that it is the same under every library. */
+static inline void *map_shared(size_t bytes) {
     char name[32];
     snprintf(name, sizeof name, "/farside-bench-%d", (int)getpid());
     MPI_Bcast(name, sizeof name, MPI_CHAR, ORIGIN, MPI_COMM_WORLD);
     int file = shm_open(name, O_CREAT | O_RDWR, 0600);
-    require(file >= 0 && ftruncate(file, sizeof *yardstick) == 0, "cannot make shared memory");
-    yardstick = mmap(NULL, sizeof *yardstick, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    require(yardstick != MAP_FAILED, "cannot map shared memory");
+    require(file >= 0 && ftruncate(file, bytes) == 0, "cannot make shared memory");
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    require(memory != MAP_FAILED, "cannot map shared memory");
     close(file);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == ORIGIN)
         shm_unlink(name);
+    return memory;
+}
+
+PROGRAM_WIDE _Atomic int64_t *yardstick;
+PROGRAM_WIDE int64_t yardstick_count;
+
+/* Spins until `word` has reached `count`. It yields only if the other rank cannot be running. */
+static inline void spin_until(_Atomic int64_t *word, int64_t count) {
+    for (int spins = 0; atomic_load_explicit(word, memory_order_acquire) < count;)
+        if (++spins % 65536 == 0)
+            sched_yield();
 }
 
 /* Passes `line`, which counts up from `from`, to the other rank and back n times. */
 static inline void bounce(_Atomic int64_t *line, int64_t from, int64_t n) {
     for (int64_t count = from + rank; count < from + 2 * n; count += 2) {
-        while (atomic_load_explicit(line, memory_order_acquire) != count) {
-        }
-        /* Pairs with the other rank's load above. */
+        spin_until(line, count);
+        /* Pairs with the other rank's load in `spin_until`. */
         atomic_store_explicit(line, count + 1, memory_order_release);
     }
 }
@@ -77,49 +123,72 @@ static inline void bounce(_Atomic int64_t *line, int64_t from, int64_t n) {
 /* Nanoseconds, which tell how far apart the ranks' cores are just now. */
 static inline double line_trip(void) {
     enum { TRIES = 5, TRIPS = 100 };
-    static int64_t count;
     double best = INFINITY;
-    for (int try = 0; try < TRIES; try++, count += 2 * TRIPS) {
+    for (int try = 0; try < TRIES; try++, yardstick_count += 2 * TRIPS) {
         double begin = now();
-        bounce(yardstick, count, TRIPS);
+        bounce(yardstick, yardstick_count, TRIPS);
         best = fmin(best, now() - begin);
     }
     return 1e9 * best / TRIPS;
 }
 
-static inline void start(int *argc, char ***argv) {
-    int size;
-    MPI_Init(argc, argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    require(size == 2 && *argc > 2, "usage: mpiexec -n 2 PROGRAM SECONDS NAME...");
-    budget = atof((*argv)[1]);
-    map_yardstick();
+/* Puts off the death that ends a hang. */
+static inline void show_life(void) {
+    const char *patience = getenv("BENCH_PATIENCE");
+    alarm(patience ? atoi(patience) : 0);
 }
 
-/* Does some work n times on both ranks. Returns the seconds taken, or NAN if the data was wrong. */
+/* Asks for threads if the first name does. */
+static inline void start(int *argc, char ***argv) {
+    bool threads = *argc > 2 && strstr((*argv)[2], "threads=");
+    int wanted = threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
+    MPI_Init_thread(argc, argv, wanted, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    require(provided >= wanted, "this MPI has no threads");
+    require(ranks >= 2 && *argc > 2, "usage: mpiexec -n 2 PROGRAM SECONDS NAME...");
+    budget = atof((*argv)[1]);
+    crowded = threads || ranks > 2;
+    if (!crowded)
+        yardstick = map_shared(sizeof *yardstick);
+    show_life();
+}
+
+/* Does some work n times on all ranks. Returns the seconds taken, or NAN if the data was wrong. */
 typedef double Batch(int64_t n);
 
-/* Runs ever longer batches until one fills the budget, and prints the origin's mean time in that
- * one. The shorter ones warm up, and the first never counts, because it may set up a connection. */
+/* Runs ever longer batches until two in a row fill the budget, and prints the origin's mean time in
+ * the faster. The others warm up. n is odd, so that work which undoes itself still leaves a trace. */
 static inline void measure(const char *name, Batch *batch, int operations_per_turn) {
+    struct {
+        double seconds, before, after;
+    } best = {INFINITY, 0, 0}, last;
     int64_t n = 1;
-    for (bool warm = false;; warm = true) {
-        double before = line_trip(), seconds = batch(n), after = line_trip();
-        int wrong = isnan(seconds);
-        MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
-        MPI_Bcast(&seconds, 1, MPI_DOUBLE, ORIGIN, MPI_COMM_WORLD);
-        if (wrong || (warm && seconds >= 0.7 * budget)) {
-            if (rank == ORIGIN && wrong)
-                printf("result %s wrong\n", name);
-            else if (rank == ORIGIN)
-                printf("result %s %.3f %.0f %.0f\n", name, 1e9 * seconds / n / operations_per_turn,
-                       before, after);
-            fflush(stdout);
-            return;
+    bool wrong = false;
+    for (int full = 0; full < 2 && !wrong;) {
+        last.before = crowded ? 0 : line_trip();
+        double seconds = batch(n);
+        last.after = crowded ? 0 : line_trip();
+        double agreed[] = {isnan(seconds), rank == ORIGIN && !isnan(seconds) ? seconds : 0};
+        greatest(agreed, 2);
+        show_life();
+        wrong = agreed[0];
+        last.seconds = agreed[1];
+        if (last.seconds < 0.6 * budget) {
+            full = 0;
+            n = (int64_t)fmax(n + 1, n * fmin(30, budget / last.seconds)) | 1;
+        } else if (full++ == 0 || last.seconds < best.seconds) {
+            best = last;
         }
-        n = fmax(n + 1, n * fmin(10, budget / seconds));
     }
+    double nanoseconds = 1e9 * best.seconds / n / operations_per_turn;
+    if (rank == ORIGIN && wrong)
+        printf("result %s wrong\n", name);
+    else if (rank == ORIGIN && crowded)
+        printf("result %s %.3f\n", name, nanoseconds);
+    else if (rank == ORIGIN)
+        printf("result %s %.3f %.0f %.0f\n", name, nanoseconds, best.before, best.after);
+    fflush(stdout);
 }
 
 #endif

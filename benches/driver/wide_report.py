@@ -1,0 +1,124 @@
+"""Judges each wide cell: farside on its slower host, against the fastest peer and the floor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+import wide
+from catalog import CONTENDERS, MACHINE, OVER_TCP, WIDE_SUITES, Contender, Key
+from report import ABSENT, factor, nanoseconds
+from rounds import Results
+from scores import Scores
+
+# No cell is to be below the first. One below the second is to be within the third of its floor.
+LEAST_SPEEDUP, CLEAR_SPEEDUP, NEAR_FLOOR = 0.9, 2.0, 1.25
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    # Only of those that ran the cell to its end.
+    farsides: dict[Contender, float]
+    peer: Contender | None
+    peer_time: float | None
+    floor: float | None
+    # Whether all these times were taken with the cores equally far apart.
+    placed: bool
+
+    @property
+    def time(self) -> float:
+        return max(self.farsides.values())
+
+    @property
+    def speedup(self) -> float | None:
+        return self.peer_time and self.peer_time / self.time
+
+    @property
+    def over_floor(self) -> float | None:
+        return self.floor and self.time / self.floor
+
+    @property
+    def miss(self) -> str:
+        """Which goal it misses, if any."""
+        if self.speedup is None or self.speedup >= CLEAR_SPEEDUP:
+            return ""
+        if self.speedup < LEAST_SPEEDUP:
+            return "SLOWER"
+        return "" if self.over_floor and self.over_floor <= NEAR_FLOOR else "short"
+
+
+def time_or_absent(time: float | None) -> str:
+    return nanoseconds(time) if time else ABSENT
+
+
+class WideReport:
+    def __init__(self, results: Results, suite: str) -> None:
+        self.results, self.suite, self.scores = results, suite, Scores(results.samples)
+        keys = [key for key in self.scores.medians if key.suite == suite]
+        ran = {key.contender for key in keys}
+        self.farsides = [each for each in CONTENDERS if each.is_farside and each in ran]
+        names = dict.fromkeys(key.name for key in keys if key.contender.is_farside)
+        self.rows = sorted(map(self.row, names), key=lambda row: row.speedup or float("inf"))
+
+    def floor(self, name: str) -> float | None:
+        def fastest(ways: list[tuple[str, float]]) -> float:
+            keys = ((Key(self.suite, way, MACHINE), scale) for way, scale in ways)
+            medians = self.scores.medians
+            return min((medians[key] * scale for key, scale in keys if key in medians), default=0)
+
+        return max(map(fastest, wide.floors(name, self.suite in OVER_TCP)), default=0) or None
+
+    def row(self, name: str) -> Row:
+        medians = self.scores.medians
+        own = [key for each in self.farsides if (key := Key(self.suite, name, each)) in medians]
+        peer = self.scores.fastest_peer(self.suite, name)
+        return Row(
+            name,
+            {key.contender: medians[key] for key in own},
+            peer.contender if peer else None,
+            medians[peer] if peer else None,
+            self.floor(name),
+            all(self.results.placed(key) for key in (*own, peer) if key),
+        )
+
+    def families(self) -> dict[str, list[Row]]:
+        """The rows that some peer finished, worst first."""
+        found: dict[str, list[Row]] = {}
+        for row in self.rows:
+            if row.speedup:
+                found.setdefault(wide.parse(row.name).family, []).append(row)
+        return dict(sorted(found.items()))
+
+    def lines(self) -> Iterator[str]:
+        yield f"{WIDE_SUITES[self.suite]}: nanoseconds at a line trip of {self.results.trip:.0f}"
+        hosts = "".join(f"{each.name.removeprefix('farside-'):>12}" for each in self.farsides)
+        yield f"goal     x peer  x floor{hosts} {'floor':>11} {'fastest peer':>23}  cell"
+        for row in self.rows:
+            times = "".join(
+                f"{time_or_absent(row.farsides.get(each)):>12}" for each in self.farsides
+            )
+            yield (
+                f"{row.miss:6} {factor(row.speedup):>8} {factor(row.over_floor):>8}{times} "
+                f"{time_or_absent(row.floor):>11} {time_or_absent(row.peer_time):>11} "
+                f"{row.peer.name if row.peer else ABSENT:11} {' ' if row.placed else '~'}{row.name}"
+            )
+        yield (
+            f"SLOWER: below {LEAST_SPEEDUP}x. short: below {CLEAR_SPEEDUP:.0f}x, and not within "
+            f"{NEAR_FLOOR} times a floor. ~: the cores were not equally far apart for all."
+        )
+        for family, rows in self.families().items():
+            misses = [row.miss for row in rows]
+            yield (
+                f"{family:8} {len(rows):3} cells, mean {factor(mean_speedup(rows))}, "
+                f"{misses.count('SLOWER')} SLOWER, {misses.count('short')} short"
+            )
+        for key, why in self.results.failures.items():
+            if key.suite == self.suite:
+                yield f"failed: {key.contender.name} in {key.name}: {why}"
+
+    def listing(self) -> str:
+        return "".join(f"{line}\n" for line in self.lines())
+
+
+def mean_speedup(rows: list[Row]) -> float:
+    return geometric_mean(row.speedup for row in rows if row.speedup)
