@@ -202,7 +202,7 @@ impl Inbound {
             end.session
                 .locked()
                 .for_each(|window| serving.lose(window, self.origin, port::fate(error)));
-            station::note_ended(self.origin, port::fate(error));
+            station::note_ended(self.origin, error);
             *slot = None;
         }
         drop(slot);

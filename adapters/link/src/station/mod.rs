@@ -71,6 +71,8 @@ pub struct Station {
     probes: Mutex<BTreeMap<usize, Option<Health>>>,
     /// Whether word of the failure has been passed on. Relaxed: it publishes nothing.
     spread: AtomicBool,
+    /// The first rank that was found out of reach here, and how that showed.
+    cause: OnceLock<(Failure, String)>,
 }
 
 /// Takes the answer to a probe.
@@ -99,6 +101,7 @@ impl Station {
             signals: Default::default(),
             probes: Mutex::default(),
             spread: AtomicBool::new(false),
+            cause: OnceLock::new(),
         };
         Some(Arc::clone(place.insert(Arc::new(station))))
     }
@@ -156,20 +159,28 @@ impl Station {
                 self.try_signal(Tag::Failure, rank, &failure.encode().to_le_bytes());
             }
         }
-        Err(failure.into())
+        let error = Error::from(failure);
+        Err(match self.cause.get().filter(|(about, _)| *about == failure) {
+            Some((_, why)) => Error::new(ErrorClass::ProcFailed, format_args!("{error}: {why}")),
+            None => error,
+        })
+    }
+
+    /// Keeps `why` for the window's error, if `failure` is one that needs explaining.
+    fn note_cause(&self, failure: Failure, why: &str) {
+        if failure.fate == Fate::Lost {
+            self.cause.get_or_init(|| (failure, why.into()));
+        }
     }
 
     /// Fails the window, unless it has failed already, and returns the error to report.
     #[cold]
     fn fail(&self, failure: Failure) -> Error {
-        self.group.fail(failure);
-        let error = self.check().expect_err("the group has failed");
-        let cause = Some(failure)
-            .filter(|&own| own.fate == Fate::Lost && self.group.failure() == Some(own));
-        match cause.and_then(|lost| self.link(lost.rank).broken()) {
-            Some((_, why)) => Error::new(ErrorClass::ProcFailed, format_args!("{error}: {why}")),
-            None => error,
+        if let Some((_, why)) = self.directory.dialled(failure.rank).and_then(Link::broken) {
+            self.note_cause(failure, why);
         }
+        self.group.fail(failure);
+        self.check().expect_err("the group has failed")
     }
 
     /// What is known to be wrong with `rank`. Having left counts only if it is `needed`. Each call
@@ -266,8 +277,9 @@ impl Overseer for Station {
     fn lose(&self, rank: usize, why: Error) -> Error {
         let deadline = Instant::now() + 10 * WATCH_PERIOD;
         self.wait(rank, true, || Instant::now() > deadline).err().unwrap_or_else(|| {
-            let error = self.fail(Failure { rank, fate: Fate::Lost });
-            Error::new(ErrorClass::ProcFailed, format_args!("{error}: {why}"))
+            let failure = Failure { rank, fate: Fate::Lost };
+            self.note_cause(failure, &why.to_string());
+            self.fail(failure)
         })
     }
 }
