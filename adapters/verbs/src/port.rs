@@ -47,6 +47,11 @@ impl Port {
         self.fabric
     }
 
+    /// The most bytes of data in one packet.
+    pub(crate) fn packet_len(&self) -> u64 {
+        128 << self.mtu
+    }
+
     /// Higher is better. A link-local address on Ethernet usually means a port that nobody set up.
     fn merit(&self) -> impl Ord {
         let configured = self.fabric == Fabric::InfiniBand || !is_link_local(self.gid);
@@ -68,7 +73,7 @@ impl fmt::Display for Port {
             Fabric::RoceV1 => write!(f, "RoCE v1, {}", self.gid.to_canonical()),
             _ => write!(f, "RoCE v2, {}", self.gid.to_canonical()),
         }?;
-        write!(f, ", {} Gb/s, MTU {}", f64::from(self.megabits) / 1e3, 128 << self.mtu)
+        write!(f, ", {} Gb/s, MTU {}", f64::from(self.megabits) / 1e3, self.packet_len())
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Shortcut {
 struct State {
     path: Option<Arc<SharedPath>>,
     ticket: Ticket,
+    /// The mark of the last fetch on earlier paths, from which this one's count.
+    fetched_before: u64,
     /// By their first address. A window that is not dynamic has one.
     keys: BTreeMap<u64, Key>,
     changes: u64,
@@ -109,7 +111,7 @@ impl Shortcut {
             path.has_failed() && path.complete(state.ticket, true).is_ok()
         };
         if state.path.take_if(is_spent).is_some() {
-            state.ticket = Ticket::default();
+            state.fetched_before += std::mem::take(&mut state.ticket).fetch;
         }
         let dynamic = self.plan.changes.is_some();
         let first = || pieces.try_each(*offset, |piece| Err(piece.target.start)).err();
@@ -185,5 +187,19 @@ impl Bypass for Shortcut {
             self.pending.store(false, Relaxed);
         }
         Ok(())
+    }
+
+    fn mark_fetches(&self) -> u64 {
+        self.dispatch(false);
+        let state = lock(&self.state);
+        state.fetched_before + state.ticket.fetch
+    }
+
+    /// A thread that holds either lock may be waiting, so this leaves the question open then.
+    fn fetched(&self, mark: u64) -> Option<Result<()>> {
+        let state = self.state.try_lock().ok()?;
+        let Some(shared) = &state.path else { return Some(Ok(())) };
+        let ticket = Ticket { fetch: mark.saturating_sub(state.fetched_before), ..state.ticket };
+        shared.path.try_lock().ok()?.fetched(ticket)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use farside_core::engine::Control;
 use farside_shm::Result;
 
-use super::Remote;
+use super::{Bypass, Remote};
 use crate::reactor;
 
 /// The moment at which some fetches from one target have their results in place. Later ones do not
@@ -13,6 +13,8 @@ use crate::reactor;
 pub struct Arrival {
     remote: Arc<Remote>,
     flush: u64,
+    /// Stands for those that took the bypass, if any may have.
+    mark: Option<u64>,
 }
 
 impl Remote {
@@ -21,9 +23,11 @@ impl Remote {
         if self.must_settle(false) {
             self.settle()?;
         }
-        self.complete_bypass(false)?;
+        let mark = self.pending_bypass().map(Bypass::mark_fetches);
         let (link, flush) = (self.link, self.due(false));
-        let mut end = link.enter().map_err(|_| self.overseer.blame(self.rank))?;
+        let mut end = link.enter().map_err(|_| {
+            self.complete_bypass(false).err().unwrap_or_else(|| self.overseer.blame(self.rank))
+        })?;
         if end.flushes < flush {
             end.control(self.window, Control::Flush);
             // The first goes at once, so that it overlaps the caller's work. Those that follow it
@@ -35,7 +39,7 @@ impl Remote {
             }
         }
         reactor::expect_traffic();
-        Ok(Arrival { remote: Arc::clone(self), flush })
+        Ok(Arrival { remote: Arc::clone(self), flush, mark })
     }
 }
 
@@ -44,9 +48,15 @@ impl Arrival {
     #[inline]
     pub fn outcome(&self) -> Option<Result<()>> {
         let Remote { link, overseer, rank, .. } = &*self.remote;
-        if link.has_flushed(self.flush) {
-            return Some(self.remote.take_refusal());
+        let flushed = link.has_flushed(self.flush);
+        if !flushed && link.broken().is_none() {
+            return None;
         }
-        link.broken().map(|_| Err(overseer.blame(*rank)))
+        if let Some(mark) = self.mark
+            && let Err(error) = self.remote.bypass_fetched(mark)?
+        {
+            return Some(Err(error));
+        }
+        Some(if flushed { self.remote.take_refusal() } else { Err(overseer.blame(*rank)) })
     }
 }

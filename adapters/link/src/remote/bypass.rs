@@ -31,6 +31,12 @@ pub trait Bypass: Send + Sync {
 
     /// Like [`Remote::complete`]. Even after an error, the caller's buffers are free.
     fn complete(&self, remotely: bool) -> Result<()>;
+
+    /// Sees that the fetches so far get on their way, and gives a mark that stands for them.
+    fn mark_fetches(&self) -> u64;
+
+    /// How the fetches up to `mark` ended, if they have. It does not wait.
+    fn fetched(&self, mark: u64) -> Option<Result<()>>;
 }
 
 /// What a [`Bypass`] is offered.
@@ -107,6 +113,15 @@ impl Remote {
         bypass.complete(remotely).map_err(|why| self.overseer.lose(self.rank, why))?;
         // A forked child may keep a dead target's memory open to its device.
         self.link.broken().map_or(Ok(()), |_| Err(self.overseer.blame(self.rank)))
+    }
+
+    /// How the bypass's fetches up to `mark` ended, if they have.
+    pub(super) fn bypass_fetched(&self, mark: u64) -> Option<Result<()>> {
+        match self.bypass.as_ref()?.fetched(mark) {
+            Some(outcome) => Some(outcome.map_err(|why| self.overseer.lose(self.rank, why))),
+            // The device must let go of the results' buffers before the failure is reported.
+            None => self.link.broken().map(|_| self.complete_bypass(false)),
+        }
     }
 
     /// Has the next [completion](Self::complete) release the lock, if there is one.

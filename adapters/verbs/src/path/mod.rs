@@ -28,8 +28,8 @@ const YIELD: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ticket {
     /// The last request that brings a result, and the last of any kind.
-    fetch: u64,
-    any: u64,
+    pub(crate) fetch: u64,
+    pub(crate) any: u64,
 }
 
 /// The origin's end of a connection for RDMA reads, writes and atomics.
@@ -161,6 +161,27 @@ impl Path {
             ticket.fetch <= self.reached.fetch
         };
         if reached { Ok(()) } else { outcome }
+    }
+
+    /// Like [`complete`](Self::complete) for the results alone, but `None` where that would wait.
+    pub fn fetched(&mut self, ticket: Ticket) -> Option<Result<()>> {
+        let is_under_way = |live: &mut Live| {
+            live.queue.ring().and_then(|()| live.reap())?;
+            Ok(live.queue.completed() < ticket.fetch)
+        };
+        (self.with(is_under_way) != Ok(true)).then(|| self.complete(ticket, false))
+    }
+
+    /// Waits until the peer's device has acknowledged a packet of the largest size, which a switch
+    /// may drop although it passes small ones. The peer discards it.
+    pub fn probe(&mut self) -> Result<()> {
+        self.with(|live| {
+            live.make_room()?;
+            let span = live.stage(live.device.port().packet_len(), 1)?;
+            // SAFETY: the span is staged.
+            unsafe { live.push(Work::Send { immediate: 0 }, span) };
+            live.wait_for(live.queue.issued())
+        })
     }
 }
 

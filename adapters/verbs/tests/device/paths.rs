@@ -153,6 +153,28 @@ fn the_device_refuses_the_byte_after_an_exposure() {
 }
 
 #[test]
+fn a_fetch_can_be_asked_about_without_a_wait() {
+    let (device, _turn) = device();
+    let (mut target, mut back) = (Target::new(device, 8), [0u8; 8]);
+    target.put(0, &[7; 8]);
+    let piece = Piece::contiguous(0, 8, std::ptr::null(), back.as_mut_ptr());
+    let fetch = |target: &mut Target| {
+        let ticket = target.issue(Action::GET, piece);
+        (ticket, std::iter::repeat(()).find_map(|()| target.path.fetched(ticket)).unwrap())
+    };
+    let mut first = Ticket::default();
+    let waits = rise([&ROUND_TRIPS], || {
+        let (ticket, outcome) = fetch(&mut target);
+        outcome.unwrap();
+        first = ticket;
+    });
+    assert_eq!((waits, back), ([0], [7; 8]));
+    target.exposure = None;
+    assert!(fetch(&mut target).1.is_err());
+    assert_eq!(target.path.fetched(first), Some(Ok(())), "it was complete before the failure");
+}
+
+#[test]
 fn a_key_dies_with_its_exposure() {
     let (device, _turn) = device();
     let mut target = Target::new(device, 8);
