@@ -34,6 +34,8 @@ pub struct Port {
     pub(crate) lid: u16,
     pub(crate) gid: Ipv6Addr,
     pub(crate) gid_index: u8,
+    /// The place of its partition's key in the port's table.
+    pub(crate) partition: u16,
     /// Whether every packet needs a global route header.
     pub(crate) global: bool,
     pub(crate) mtu: ibv_mtu::Type,
@@ -88,6 +90,14 @@ fn megabits(width: u8, speed: u8) -> u32 {
     };
     let speeds = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
     decode(width, &[1, 4, 8, 12, 2]) * decode(speed, &speeds)
+}
+
+/// The place of the first of `keys` that makes a port a full member of a partition, or else 0.
+///
+/// Two limited members cannot reach each other, and on a shared fabric that is all that the first
+/// key makes them. The top bit means full membership, and a key with no other bit is an empty entry.
+fn first_full_partition(mut keys: impl Iterator<Item = u16>) -> u16 {
+    keys.position(|key| key > 0x8000).unwrap_or(0) as u16
 }
 
 /// Opens the device that has the best port among those that `choice` allows. `first` runs once the
@@ -203,6 +213,12 @@ fn addresses(
         _ => return Err("is not active".into()),
     }
     let ethernet = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
+    let partition = first_full_partition((0..port.pkey_tbl_len).map(|index| {
+        let mut key = 0;
+        // SAFETY: the context is open. If the call fails, the key stays empty.
+        unsafe { ibv_query_pkey(context.raw(), number, index.into(), &raw mut key) };
+        u16::from_be(key)
+    }));
     // An address handle has eight bits for the index.
     let indices = (0..=u8::MAX).take(port.gid_tbl_len as usize);
     let indices = indices.filter(|&index| gid_index.is_none_or(|wanted| wanted == index));
@@ -227,6 +243,7 @@ fn addresses(
             lid: port.lid,
             gid,
             gid_index,
+            partition,
             global: ethernet || u32::from(port.flags) & IBV_QPF_GRH_REQUIRED != 0,
             mtu: port.active_mtu,
             max_message: port.max_msg_sz,
@@ -255,6 +272,7 @@ impl Port {
             lid: 0,
             gid: gid.parse().unwrap(),
             gid_index: 0,
+            partition: 0,
             global: fabric != Fabric::InfiniBand,
             mtu: ibv_mtu::IBV_MTU_4096,
             max_message: 1 << 30,
@@ -283,6 +301,12 @@ mod tests {
         for pair in best_first.windows(2) {
             assert!(pair[0].merit() > pair[1].merit(), "{} should beat {}", pair[0], pair[1]);
         }
+    }
+
+    #[test]
+    fn a_limited_membership_is_the_last_resort() {
+        let tables = [[0xffff, 0x8001, 0], [0x7fff, 0x8000, 0x800b], [0x7fff, 0, 0]];
+        assert_eq!(tables.map(|keys| first_full_partition(keys.into_iter())), [0, 2, 0]);
     }
 
     #[test]

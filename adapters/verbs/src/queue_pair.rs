@@ -98,7 +98,8 @@ impl QueuePair {
         let pair = Self { handle, capacity, details };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         pair.enter(ibv_qp_state::IBV_QPS_INIT, mask, |to| {
-            (to.port_num, to.qp_access_flags) = (port.number, rights.0);
+            (to.port_num, to.pkey_index) = (port.number, port.partition);
+            to.qp_access_flags = rights.0;
         })
         .map_err(|cause| Error::system("initialize a queue pair", cause))?;
         Ok(pair)
