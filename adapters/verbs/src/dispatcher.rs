@@ -38,10 +38,10 @@ pub(crate) struct Dispatcher {
 /// What is awaited on a socket.
 enum Role {
     /// A peer's questions. If it has opened a path, this is the other end.
-    Asked(Partial<Question>, Option<QueuePair>, Deliver),
+    Asked(Partial<Question>, Option<FarEnd>, Deliver),
     /// The answer that connects a stream which this process has dialled.
     Dialling(Box<Partial<Answer>>, Stream, Deliver),
-    /// Only its end.
+    /// Only its end, or word that the peer's end of the stream has failed.
     Open(Arc<End>),
 }
 
@@ -86,8 +86,12 @@ impl Dispatcher {
         taken.inspect(|(_, socket)| _ = epoll::delete(&self.epoll, socket.as_fd()))
     }
 
-    pub(crate) fn forget(&self, tag: usize) {
-        self.take(tag);
+    /// Closes a stream's socket. If the stream has `failed`, one byte goes first, or the peer would
+    /// take the closing for this process's death.
+    pub(crate) fn forget(&self, tag: usize, failed: bool) {
+        if let Some((Role::Open(_), socket)) = self.take(tag).filter(|_| failed) {
+            let _ = setup::write(&socket, &0u8);
+        }
     }
 
     fn streams(&self) -> Vec<Arc<End>> {
@@ -232,7 +236,10 @@ impl Device {
                     |answer: Answer| answer.connect(&self.hardware, &lock(&stream.end.queue).pair);
                 Ok(answer.map(connect).transpose()?.is_some())
             }),
-            Role::Open(_) => Partial::<u8>::new().read(&socket).map(|_| false),
+            Role::Open(_) => Partial::<u8>::new().read(&socket).and_then(|word| {
+                let why = "the RDMA connection has failed at its end";
+                word.map_or(Ok(false), |_| Err(Error::new(ErrorClass::Unreachable, why)))
+            }),
         };
         match (heard, role, opened) {
             (Err(error), role, _) => role.fail(error),

@@ -15,8 +15,8 @@ use crate::inbox::Inbox;
 use crate::region::Rights;
 use crate::{Error, Port, Result, memlock, stats};
 
-/// The most that InfiniBand's three-bit count allows.
-const RETRIES: u8 = 7;
+/// The three-bit count allows one more, but soft-RoCE takes that to mean "for ever".
+const RETRIES: u8 = 6;
 /// As a count of retries for a receiver that is not ready, this means "for ever": a stopped peer
 /// is waited for.
 const FOR_EVER: u8 = 7;
@@ -232,7 +232,7 @@ mod tests {
     fn the_slowest_retries_fit_the_patience() {
         for seconds in [1, 2, 30, 3600] {
             let patience = Duration::from_secs(seconds);
-            let slowest = Duration::from_nanos((8 * 4 * 4096) << timeout_code(patience));
+            let slowest = Duration::from_nanos((7 * 4 * 4096) << timeout_code(patience));
             assert!(slowest <= patience && slowest > patience.min(Duration::from_secs(30)) / 2);
         }
     }

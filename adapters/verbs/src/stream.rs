@@ -257,6 +257,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.end.with_mailbox(|mailbox| mailbox.wanted = None);
         self.end.linger(Instant::now() + self.device.hardware.patience);
-        self.device.dispatcher.forget(self.tag);
+        let failed = self.end.with_mailbox(|mailbox| mailbox.check()).is_err();
+        self.device.dispatcher.forget(self.tag, failed);
     }
 }
