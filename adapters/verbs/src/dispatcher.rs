@@ -2,6 +2,7 @@
 //! connections, answers questions about keys, and fails a stream whose peer has gone.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -167,8 +168,7 @@ impl Device {
             }
         }
         let start = || {
-            // SAFETY: the context keeps its descriptor open for ever.
-            let events = unsafe { BorrowedFd::borrow_raw((*self.hardware.context.raw()).async_fd) };
+            let events = self.device_events();
             rustix::io::ioctl_fionbio(events, true)
                 .map_err(|cause| Error::system("watch the device", cause))?;
             self.dispatcher.listen(DEVICE_EVENTS, events)?;
@@ -179,6 +179,11 @@ impl Device {
             Ok(std::process::id())
         };
         self.dispatcher.process.get_or_init(start).clone().map(drop)
+    }
+
+    fn device_events(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context keeps its descriptor open for ever.
+        unsafe { BorrowedFd::borrow_raw((*self.hardware.context.raw()).async_fd) }
     }
 
     fn run(&'static self) {
@@ -199,11 +204,17 @@ impl Device {
     /// Fails the streams that the device says have failed. A path's errors show at its origin.
     fn take_device_event(&self) {
         use ibv_event_type::*;
+        let failed = |what| Error::new(ErrorClass::Other, format_args!("{what} here has failed"));
         let mut event = MaybeUninit::<ibv_async_event>::zeroed();
         // SAFETY: the event's object lives until it is acknowledged. Its type is read as a number,
         // because a newer library may have types that the bindings' enum lacks.
         let (everything, pair) = unsafe {
             if ibv_get_async_event(self.hardware.context.raw(), event.as_mut_ptr()) != 0 {
+                // A device that has been removed leaves its descriptor ready for ever.
+                if io::Error::last_os_error().raw_os_error() == Some(libc::EIO) {
+                    let _ = epoll::delete(&self.dispatcher.epoll, self.device_events());
+                    self.inbox.open().fail(&failed("the RDMA device"));
+                }
                 return;
             }
             let kind = (&raw const (*event.as_ptr()).event_type).cast::<u32>().read();
@@ -213,7 +224,6 @@ impl Device {
             ibv_ack_async_event(event.as_mut_ptr());
             (among([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]), pair)
         };
-        let failed = |what| Error::new(ErrorClass::Other, format_args!("{what} here has failed"));
         if everything {
             self.inbox.open().fail(&failed("the RDMA device"));
         } else if let Some(number) = pair {
