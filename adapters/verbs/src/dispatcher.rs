@@ -15,6 +15,7 @@ use farside_core::ErrorClass;
 use rdma_mummy_sys::*;
 use rustix::event::epoll;
 
+use crate::inbox::Inbox;
 use crate::queue_pair::{Capacity, Details, QueuePair};
 use crate::region::Rights;
 use crate::setup::{self, Answer, Partial, Question, Socket};
@@ -44,6 +45,17 @@ enum Role {
     Dialling(Box<Partial<Answer>>, Stream, Deliver),
     /// Only its end, or word that the peer's end of the stream has failed.
     Open(Arc<End>),
+}
+
+/// The end of a path that its target keeps. It posts nothing, and is sent nothing but a probe.
+struct FarEnd(QueuePair, &'static Inbox);
+
+/// Destroying the pair would discard a probe's entry, and the receive buffer with it.
+impl Drop for FarEnd {
+    fn drop(&mut self) {
+        self.0.close();
+        self.1.open().collect();
+    }
 }
 
 impl Dispatcher {
@@ -266,7 +278,7 @@ impl Device {
     fn answer(
         &'static self,
         question: &Question,
-        path: &mut Option<QueuePair>,
+        path: &mut Option<FarEnd>,
         stream: &mut Option<Stream>,
     ) -> Result<(Details, Key)> {
         let Self { hardware, inbox, .. } = self;
@@ -277,16 +289,10 @@ impl Device {
         match question.subject {
             setup::OPEN_STREAM => connect(&lock(&stream.insert(Stream::new(self)?).end.queue).pair),
             setup::OPEN_PATH => {
-                // This end posts nothing and is sent nothing, so any queues will do.
                 let least = Capacity { requests: 1, spans: 1, inline: 0 };
                 let rights = Rights::remote(self.has_atomics());
-                connect(path.insert(QueuePair::new(
-                    hardware,
-                    &inbox.completions,
-                    inbox,
-                    least,
-                    rights,
-                )?))
+                let pair = QueuePair::new(hardware, &inbox.completions, inbox, least, rights)?;
+                connect(&path.insert(FarEnd(pair, inbox)).0)
             }
             setup::FIND_KEY => {
                 Ok((Details::zeroed(), exposure::key(self, question.window, question.address)))

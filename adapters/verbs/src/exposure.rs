@@ -136,7 +136,7 @@ impl Entry {
             if window.is_some() {
                 let what =
                     format_args!("register a window of {len} bytes, so it is served by messages");
-                memlock::warn(&memlock::refusal(what, cause));
+                memlock::warn_of_limit(&memlock::refusal(what, cause));
             }
         };
         region.map(Arc::new).map_err(warn).ok()

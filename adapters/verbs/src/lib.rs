@@ -38,10 +38,10 @@ mod stream;
 pub use choice::Choice;
 pub use device::Device;
 pub use exposure::{Exposure, Key};
-pub use memlock::warn;
+pub use memlock::{warn, warn_of_limit};
 pub use path::{Path, Ticket};
 pub use port::{Fabric, Port};
-pub use route::{dialled, link};
+pub use route::{dialled, link, probe};
 pub use shortcut::{Plan, Shortcut};
 pub use stream::Stream;
 

@@ -65,12 +65,17 @@ pub(crate) fn refusal(what: impl fmt::Display, cause: io::Error) -> Error {
     }
 }
 
-/// Tells the user, once, that a lack of memory has put the job on a slower way. Other refusals, such
-/// as of read-only memory or a mapped file, are nothing that a user can mend.
+/// Tells the user what has put the job on a slower way, unless this process has done so before.
 pub fn warn(error: &Error) {
     static WARNED: Once = Once::new();
+    // One write, so that ranks do not interleave.
+    WARNED.call_once(|| drop(io::stderr().write_all(format!("farside: {error}\n").as_bytes())));
+}
+
+/// [Warns](warn) of a lack of memory. Other refusals, such as of read-only memory or a mapped file,
+/// are nothing that a user can mend.
+pub fn warn_of_limit(error: &Error) {
     if error.class() == ErrorClass::NoMem {
-        // One write, so that ranks do not interleave.
-        WARNED.call_once(|| drop(io::stderr().write_all(format!("farside: {error}\n").as_bytes())));
+        warn(error);
     }
 }

@@ -65,6 +65,29 @@ pub fn dialled(endpoint: &Endpoint) -> Option<&'static Link> {
     lock(&LINKS).get(&endpoint.token()).copied()
 }
 
+/// Whether this process's port reaches that of the process which [listens](Device::listen) at
+/// `endpoint`. The first call waits to find out, on a connection that it does not keep.
+///
+/// # Panics
+///
+/// Unless this process listens too.
+pub fn probe(endpoint: &Endpoint, addresses: &Addresses) -> Result<()> {
+    static PROBED: Mutex<BTreeMap<u64, Result<()>>> = Mutex::new(BTreeMap::new());
+    let known = lock(&PROBED).get(&endpoint.token()).cloned();
+    known.unwrap_or_else(|| {
+        let outcome = dial_path(endpoint, addresses).and_then(|mut path| path.probe());
+        lock(&PROBED).insert(endpoint.token(), outcome.clone());
+        outcome
+    })
+}
+
+fn dial_path(endpoint: &Endpoint, addresses: &Addresses) -> Result<Path> {
+    let (answer, answered) = mpsc::channel();
+    farside_tcp::call(endpoint, addresses, move |outcome| drop(answer.send(outcome)));
+    let (socket, _) = answered.recv().expect("every call ends").map_err(setup::gone)?;
+    Path::dial(Device::opened(), socket)
+}
+
 /// A path that all of this process's windows and threads share.
 pub(crate) struct SharedPath {
     pub(crate) path: Mutex<Path>,
@@ -80,10 +103,7 @@ impl SharedPath {
         if let Some(shared) = place.as_ref().filter(|shared| !lock(&shared.path).has_failed()) {
             return Ok(Arc::clone(shared));
         }
-        let (answer, answered) = mpsc::channel();
-        farside_tcp::call(endpoint, addresses, move |outcome| drop(answer.send(outcome)));
-        let (socket, _) = answered.recv().expect("every call ends").map_err(setup::gone)?;
-        let path = Mutex::new(Path::dial(Device::opened(), socket)?);
+        let path = Mutex::new(dial_path(endpoint, addresses)?);
         Ok(Arc::clone(place.insert(Arc::new(Self { path, listed: false.into() }))))
     }
 

@@ -10,7 +10,7 @@ use farside_link::{Bypass, Operation};
 use farside_tcp::{Addresses, Endpoint};
 
 use crate::route::SharedPath;
-use crate::{Error, Key, Path, Result, Ticket, lock, stats, warn};
+use crate::{Error, Key, Path, Result, Ticket, lock, stats, warn_of_limit};
 
 /// If a signal must come behind it, a put of up to this size goes as a message, which the signal can
 /// follow at once. A write would have to be read back first.
@@ -91,9 +91,9 @@ impl Shortcut {
     fn fetch_key(&self, state: &mut State, address: u64) -> Result<Key> {
         let shared = match &state.path {
             Some(shared) => shared,
-            None => state
-                .path
-                .insert(SharedPath::to(&self.endpoint, &self.addresses).inspect_err(warn)?),
+            None => state.path.insert(
+                SharedPath::to(&self.endpoint, &self.addresses).inspect_err(warn_of_limit)?,
+            ),
         };
         let address = if self.plan.changes.is_some() { address } else { u64::MAX };
         let key = lock(&shared.path).key(self.plan.window, address)?;

@@ -18,6 +18,10 @@ pub(crate) fn listen(_: Reach<'_>, _: bool) -> Result<Option<(Endpoint, Addresse
     describe().map(|_| None)
 }
 
+pub(crate) fn reaches(_: usize, _: (&Endpoint, &Addresses), _: bool) -> Result<bool> {
+    describe().map(|_| false)
+}
+
 pub(crate) fn describe() -> Result<String> {
     let why = "this build lacks the verbs route, which `--features farside/verbs` adds";
     Err(Error::new(ErrorClass::Unreachable, why))

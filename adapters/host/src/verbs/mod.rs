@@ -64,16 +64,35 @@ pub(crate) fn listen(reach: Reach<'_>, forced: bool) -> Result<Option<(Endpoint,
         let (endpoint, addresses) = device.listen(reach)?;
         Ok((endpoint, addresses, device.port().fabric() as u64))
     });
+    or_do_without(listening, forced, farside_verbs::warn_of_limit)
+}
+
+/// Whether this rank's port reaches that of `rank`, which [listens](listen) at `endpoint`. If not,
+/// that is an error only if the route is `forced` or was asked for.
+pub(crate) fn reaches(
+    rank: usize,
+    (endpoint, addresses): (&Endpoint, &Addresses),
+    forced: bool,
+) -> Result<bool> {
+    let port = device()?.port();
+    let probed = farside_verbs::probe(endpoint, addresses).map_err(|why| {
+        Error::new(why.class(), format_args!("{port} does not reach rank {rank}: {why}"))
+    });
+    or_do_without(probed, forced, farside_verbs::warn).map(|reached| reached.is_some())
+}
+
+/// Passes a failure on if the route is `forced` or was asked for, and otherwise gives it to `warn`.
+fn or_do_without<T>(outcome: Result<T>, forced: bool, warn: fn(&Error)) -> Result<Option<T>> {
     let explain = |words, why: Error| Error::new(why.class(), format_args!("{words}: {why}"));
-    match listening {
-        Ok(contact) => Ok(Some(contact)),
+    match outcome {
+        Ok(value) => Ok(Some(value)),
         Err(why) if forced => Err(explain("the verbs route is unavailable", why)),
         // As `Unreachable`, it would send an MPI window to the host without a word.
         Err(why) if is_demanded() => {
             Err(Error::new(ErrorClass::Arg, explain("the verbs route is unavailable", why)))
         }
         Err(why) => {
-            farside_verbs::warn(&explain("going on without the verbs route", why));
+            warn(&explain("going on without the verbs route", why));
             Ok(None)
         }
     }

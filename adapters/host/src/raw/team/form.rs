@@ -186,7 +186,7 @@ fn listen(cards: &[Card]) -> Result<Contact> {
 }
 
 /// Collective: every rank's contact on the verbs route, if `route` allows it and all their ports are
-/// on one kind of network.
+/// on one network.
 fn find_fabric(
     everyone: &dyn Exchange,
     cards: &[Card],
@@ -211,7 +211,14 @@ fn find_fabric(
     });
     let ports = agree(everyone, own, any)?.near;
     match ports.iter().position(|port| port.fabric == 0 || port.fabric != ports[0].fabric) {
-        None => Ok(Some(ports.iter().map(|port| port.contact).collect())),
+        None => {
+            // An active port may lead nowhere. If each reaches the next, all are on one network.
+            let next = (everyone.rank() + 1) % ports.len();
+            let Contact { endpoint, addresses } = &ports[next].contact;
+            let reached = verbs::reaches(next, (endpoint, addresses), forced).map(u8::from);
+            let connected = agree(everyone, reached, u8::min)?.all != 0;
+            Ok(connected.then(|| ports.iter().map(|port| port.contact).collect()))
+        }
         Some(_) if !forced => Ok(None),
         Some(rank) => {
             let why =
