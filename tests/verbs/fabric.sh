@@ -2,15 +2,17 @@
 # What the verbs suite and its benchmark share. Source this file from bash, after ../hosts.sh.
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-# Apart from the default build, whose files would otherwise gain the route unasked.
+# The products lie apart from the default build's, which would otherwise gain the route unasked.
+# What they are made from is shared with it.
 VERBS_TARGET=${CARGO_TARGET_DIR:-$ROOT/target}/verbs
+VERBS_BUILD=${CARGO_BUILD_BUILD_DIR:-${VERBS_TARGET%/*}}
 
 # with_verbs CARGO_COMMAND [ARGUMENT...]: installs what the bindings need first.
 with_verbs() {
     if command -v dpkg-query >/dev/null; then
         debian_packages cmake libclang-dev ibverbs-providers || return
     fi
-    (cd "$ROOT" && CARGO_TARGET_DIR=$VERBS_TARGET cargo "$@")
+    (cd "$ROOT" && CARGO_TARGET_DIR=$VERBS_TARGET CARGO_BUILD_BUILD_DIR=$VERBS_BUILD cargo "$@")
 }
 
 # port FARSIDE: prints the port that this build of `farside` would use here, or fails.

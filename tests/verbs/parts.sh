@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC1091,SC2034
 # The parts of `tests/run verbs`, on a machine that has an active RDMA port:
 #
-#   parts.sh BINARIES QUICK MATCH PART...
-#   parts.sh --build-mpich                 builds MPICH's tests, which needs no port
+#   parts.sh BINARIES SCORE QUICK MATCH PART...   writes "PASSED FAILED" to the file SCORE at the end
+#   parts.sh --build-mpich QUICK                  builds MPICH's tests, which needs no port
 set -uo pipefail
 
 TESTS=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
@@ -12,6 +12,7 @@ source "$TESTS/mpi/case.sh"
 source "$TESTS/mpi/mpich.sh"
 source "$TESTS/verbs/fabric.sh"
 source "$TESTS/verbs/settings.sh"
+source "$TESTS/verbs/wire.sh"
 
 # "PROGRAM RANKS [ARGUMENT...]". --quick runs the first of each of the first three lines.
 MPICH_CASES=(
@@ -22,11 +23,14 @@ MPICH_CASES=(
     'compare_and_swap 3; atomic_rmw_fop 3; mixedsync 4'                               # atomics; all kinds in turn
     'win_dynamic_rma_flush_get_collattach 2 -count=9216 -op=put; win_dynamic_acc 4; linked_list 4'
 )
-# The conformance cases that --quick runs.
-QUICK_CASES=(verbs:: synchronization:: safety:: failures::every_blocked)
+# The conformance cases that --quick runs, as root and as another user, and those that are run again on
+# two processors.
+QUICK_CASES=(synchronization:: safety:: failures::every_blocked)
+QUICK_USER_CASES=(verbs:: global::examples::)
+PARALLEL_CASES=(verbs:: synchronization:: atomicity::a_ locks::a_reader global::examples::)
 
 mpich_cases() {
-    if ${QUICK:-false}; then
+    if $QUICK; then
         printf '%s\n' "${MPICH_CASES[@]:0:3}" | sed 's/;.*//'
     else
         printf '%s\n' "${MPICH_CASES[@]//; /$'\n'}"
@@ -36,13 +40,14 @@ mpich_cases() {
 use_host mpich || exit
 BUILT=$CACHE/mpich-tests-built/$HOST
 if [[ $1 == --build-mpich ]]; then
+    QUICK=$2
     once mpich-tests fetch_mpich_tests || exit
     mapfile -t programs < <(mpich_cases | sed 's| .*||; s|^|rma/|')
     build mpich.mk "$BUILT" "SUITE=$MPICH_TESTS" "MPICC=${MPICC[*]}" "${programs[@]}"
     exit
 fi
 
-QUICK=$2 TEXT=$3 MATCH=. LIMIT=300 HOST_ALONE=false
+QUICK=$3 TEXT=$4 MATCH=. LIMIT=600 HOST_ALONE=false
 # Where a user who is not root can run the binaries, and where a guest reads them fastest.
 RUN=$(mktemp -d) FARSIDE=$RUN/bin
 trap 'rm -rf "$RUN"' EXIT
@@ -62,27 +67,21 @@ harness() {
     PASSED=$((PASSED + passed)) FAILED=$((FAILED + failed))
 }
 
-# conformance PREFIX...: the cases that match, on both routes that use verbs.
+# conformance 'SAMPLE...' PREFIX...: the cases that match, on both routes that use verbs. If the user
+# has given nothing to match, each word of SAMPLE is tried in its place.
 conformance() {
-    local text
-    for text in "${TEXTS[@]}"; do
-        harness conformance "$@" env "CONFORMANCE_VERBS=${EMULATED:-real}" ${EMULATED:+CONFORMANCE_SECONDS=1200} "$FARSIDE/conformance" "$text"
+    local text texts=("$TEXT")
+    [[ -n $TEXT || -z $1 ]] || read -ra texts <<<"$1"
+    for text in "${texts[@]}"; do
+        harness conformance "${@:2}" env "CONFORMANCE_VERBS=${EMULATED:-real}" \
+            ${EMULATED:+CONFORMANCE_SECONDS=$LIMIT} "$FARSIDE/conformance" "$text"
     done
 }
 
-part_adapter() { harness adapter timeout 300 "$FARSIDE/device" "$TEXT"; }
-
-part_conformance() {
-    local TEXTS=("$TEXT")
-    $QUICK && [[ -z $TEXT ]] && TEXTS=("${QUICK_CASES[@]:1}")
-    conformance
-}
-
-part_user() {
-    local TEXTS=("$TEXT")
-    $QUICK && [[ -z $TEXT ]] && TEXTS=("${QUICK_CASES[0]}")
-    conformance "${UNPRIVILEGED[@]}"
-}
+part_adapter() { harness adapter timeout "$LIMIT" "$FARSIDE/device" "$TEXT"; }
+part_conformance() { conformance "$($QUICK && echo "${QUICK_CASES[*]}")"; }
+part_user() { conformance "$($QUICK && echo "${QUICK_USER_CASES[*]}")" "${UNPRIVILEGED[@]}"; }
+part_parallel() { conformance "${PARALLEL_CASES[*]}"; }
 
 went_over_verbs() { served_windows && expect verbs_operations -gt 0 && expect tcp_operations -eq 0; }
 
@@ -93,16 +92,14 @@ part_mpich() {
     while read -r program ranks arguments; do
         [[ $program == *"$TEXT"* ]] || continue
         # shellcheck disable=SC2086
-        run_case "$program $ranks" "$ranks" 300 'reports_no_errors went_over_verbs' \
-            env FARSIDE_ROUTE=verbs "$BUILT/rma/$program" $arguments
+        run_case "$program $ranks" "$ranks" "$LIMIT" 'reports_no_errors went_over_verbs' \
+            env FARSIDE_ROUTE=verbs ${EMULATED:+MPIR_CVAR_ENABLE_HEAVY_YIELD=1} "$BUILT/rma/$program" $arguments
     done < <(mpich_cases)
 }
 
-for part in "${@:4}"; do
+for part in "${@:5}"; do
     echo "== [${SECONDS}s] $part"
     "part_$part"
 done
-((PASSED + FAILED)) || echo "no case matches '$TEXT'"
-touch "$1/../finished"
-echo "$PASSED passed, $FAILED failed"
-((PASSED > 0 && FAILED == 0))
+echo "== [${SECONDS}s] end of ${*:5}"
+echo "$PASSED $FAILED" >"$2"

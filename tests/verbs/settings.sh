@@ -47,5 +47,5 @@ part_settings() {
     says 'a window past the limit is served by messages, and says so' 0 \
         "cannot register a window of 1048576 bytes, so it is served by messages: .*${limit/64/1024}" -- \
         prlimit --memlock=1048576 "${UNPRIVILEGED[@]}" env CONFORMANCE_VERBS=1 "$FARSIDE/conformance" \
-        --as-launcher verbs::a_fork_takes_no_page_from_the_device::verbs 2
+        --as-launcher verbs::keys::a_fork_takes_no_page_from_the_device::verbs 2
 }

@@ -8,14 +8,17 @@ usage: tests/run verbs [OPTION...]
 
 Tests the verbs route on this machine's RDMA port, or if none is active on soft-RoCE in a QEMU guest.
 
-  --quick         a sample of the longer parts
+  --quick         a sample of the longer parts, without \`parallel\`
   --part NAME     only this part; may be repeated
                     adapter      streams and paths on their own
                     settings     the choice of port, \`farside info\` and the locked-memory limit
                     conformance  the conformance suite at 2 and 3 ranks
                     user         the same as a user who is not root
                     mpich        MPICH's RMA tests, for each kind of synchronization
+                    wire         two ports, and a wire between them that is cut; always in the guest
+                    parallel     a sample of the conformance suite on at least two processors
   --match TEXT    only the cases whose names contain TEXT
+  --prepare       only install and build what the other options need
 END
 }
 
@@ -29,14 +32,15 @@ refuse() {
     exit 2
 }
 
-quick=false match='' parts=()
+quick=false only_prepare=false match='' parts=()
 while (($#)); do
     case $1 in
     --quick) quick=true ;;
+    --prepare) only_prepare=true ;;
     --part | --match)
         (($# > 1)) || refuse "$1 needs a value"
         case $1 in
-        --part) [[ $2 =~ ^(adapter|settings|conformance|user|mpich)$ ]] && parts+=("$2") ;;
+        --part) [[ $2 =~ ^(adapter|settings|conformance|user|mpich|wire|parallel)$ ]] && parts+=("$2") ;;
         --match) match=$2 ;;
         esac || refuse "'$2' is not a valid part"
         shift
@@ -46,7 +50,11 @@ while (($#)); do
     esac
     shift
 done
-((${#parts[@]})) || parts=(adapter settings conformance user mpich)
+if ((${#parts[@]} == 0)); then
+    parts=(adapter settings conformance user mpich wire)
+    $quick || parts+=(parallel)
+fi
+wants() { [[ " ${parts[*]} " == *" $1 "* ]]; }
 
 # Holds copies of the binaries, which a rebuild cannot change under the run.
 mkdir -p "$VERBS_TARGET" && run=$(mktemp -d "$VERBS_TARGET/run.XXXX") || exit
@@ -59,7 +67,7 @@ take_binaries() {
     local built
     built=$(with_verbs build --message-format json-render-diagnostics \
         -p farside -p farside-cli -p farside-mpi -p farside-verbs -p farside-conformance \
-        --features farside-conformance/verbs --lib --bins --example stencil --test device --test conformance) &&
+        --features farside-conformance/verbs --lib --bin farside --example stencil --test device --test conformance) &&
         mkdir "$run/bin" || return
     # Without their debugging information, which the guest would be slow to read.
     local file name
@@ -70,13 +78,40 @@ take_binaries() {
         grep -oE '"executable":"[^"]*/(device|conformance)-[0-9a-f]+' <<<"$built" | cut -d '"' -f 4)
 }
 
-# The guest cannot write outside this run's directory, so everything is built before it starts.
-if take_binaries && { [[ " ${parts[*]} " != *" mpich "* ]] || bash "$HERE/parts.sh" --build-mpich; } &&
-    { [[ " ${parts[*]} " != *" adapter "* ]] || with_verbs test -q -p farside-verbs --features ibverbs; }; then
-    GUEST_TIMEOUT=${GUEST_TIMEOUT:-3600} on_fabric "$run/bin/farside" "$run" \
-        bash "$HERE/parts.sh" "$run/bin" "$quick" "$match" "${parts[@]}"
-    status=$?
+# The guest cannot write outside its own directory, so everything is built before it starts. The
+# adapter's unit tests need a build of their own, which --quick spares.
+prepare() {
+    take_binaries || return
+    ! wants mpich || bash "$HERE/parts.sh" --build-mpich "$quick" || return
+    ! wants adapter || $quick || with_verbs test -q -p farside-verbs --features ibverbs
+}
+
+# lane PART...: runs those that are wanted, one after another, on the port or in one guest.
+lane() {
+    local part chosen=() dir=$run/$1 place=(on_fabric "$run/bin/farside")
+    for part; do ! wants "$part" || chosen+=("$part"); done
+    ((${#chosen[@]})) || return 0
+    [[ $1 != wire ]] || place=("$HERE/guest")
+    # A lane that never finishes counts as one failure.
+    mkdir "$dir" && echo 0 1 >"$dir/score" &&
+        GUEST_TIMEOUT=${GUEST_TIMEOUT:-3600} "${place[@]}" "$dir" \
+            bash "$HERE/parts.sh" "$run/bin" "$dir/score" "$quick" "$match" "${chosen[@]}"
+}
+
+if $only_prepare; then
+    prepare && "$HERE/guest" --prepare && status=0
+    exit "$status"
 fi
-# parts.sh has given the closing line, unless it never finished.
-[[ -e $run/finished ]] || { echo "the suite did not finish" && echo "0 passed, 1 failed" && status=1; }
+
+passed=0 failed=1
+if prepare; then
+    # Two lanes at once. As a pipeline both are in the foreground, where an interrupt reaches them.
+    lane user mpich >"$run/later" 2>&1 | { lane wire; lane adapter settings conformance; }
+    cat "$run/later"
+    GUEST_CORES=2 lane parallel
+    read -r passed failed < <(awk '{ p += $1; f += $2 } END { print p, f }' "$run"/*/score)
+fi
+((passed + failed)) || echo "no case matches '$match'"
+echo "$passed passed, $failed failed"
+((passed > 0 && failed == 0)) && status=0
 exit "$status"
