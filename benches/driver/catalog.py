@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+from zlib import crc32
 
 import wide
 
@@ -51,11 +52,6 @@ FLAVORS = {
 }
 USER_MEMORY = ("create", "dynamic")
 THREE_FLAVORS = ("allocate", *USER_MEMORY)
-
-# The suites that time a few cells through another language's bindings.
-LANGUAGES = {"fortran": "Fortran (mpi_f08)", "python": "Python (mpi4py)"}
-LANGUAGE_CELLS = ("put", "get", "acc", "fetch-add")
-LANGUAGE_FLAVORS = ("allocate", "create")
 
 MESSAGES = {"8": "8 B", "65536": "64 KiB"}
 
@@ -115,12 +111,19 @@ GLOBAL_NAMES = {
     "global-tcp": [f"create/{cell}" for cell in ("hand-off", "hand-off-4k", *COMPARISONS)],
 }
 
-# The suites whose cells wide_set.py draws.
-WIDE_SUITES = {"wide": "The wide set on one node", "wide-tcp": "The wide set over TCP on loopback"}
+# The suites that time a sample of the wide cells in another language. Rust's peers run them in C.
+LANGUAGES = {"rust": "Rust", "fortran": "Fortran (mpi_f08)", "python": "Python (mpi4py)"}
+# The suites whose cells wide_set.py names.
+WIDE_SUITES = {
+    "wide": "The wide set on one node",
+    "wide-tcp": "The wide set over TCP on loopback",
+    "programs": "Whole programs",
+    "growth": "Growth",
+} | LANGUAGES
 OVER_TCP = (*LINKS, "global-tcp", "wide-tcp")
 
 # The delayed link needs root.
-DEFAULT_SUITES = ("cells", *LANGUAGES, "pingpong", "floors", "tcp", *GLOBAL_SUITES, *WIDE_SUITES)
+DEFAULT_SUITES = ("cells", "pingpong", "floors", "tcp", *GLOBAL_SUITES, *WIDE_SUITES)
 SUITES = (*DEFAULT_SUITES, "delay")
 
 Settings = tuple[tuple[str, str], ...]
@@ -192,6 +195,7 @@ CONTENDERS = (
     Contender("farside-rust", "farside from Rust", "rust", over_tcp=FARSIDE_TCP),
 )
 MACHINE = Contender("machine", "this machine", "machine")
+BY_NAME = {contender.name: contender for contender in (*CONTENDERS, MACHINE)}
 
 
 class Key(NamedTuple):
@@ -219,7 +223,8 @@ def takes_part(key: Key) -> bool:
     """Whether the cell exists for this contender."""
     suite, name, contender = key
     if suite in WIDE_SUITES:
-        return contender.kind in ("peer", "preloaded")
+        own = "rust" if suite == "rust" else "preloaded"
+        return contender.kind == own or (contender.kind == "peer" and suite != "growth")
     if suite == "floors":
         return contender.kind == "machine"
     if contender.kind == "machine" or name in SOCKET_FLOORS:
@@ -233,24 +238,20 @@ def takes_part(key: Key) -> bool:
         return False
     if contender.kind == "rust":
         return suite == "cells" and flavor in THREE_FLAVORS
-    if suite in LANGUAGES:
-        return flavor in LANGUAGE_FLAVORS and cell in LANGUAGE_CELLS
     # A ping-pong compares farside only with the host that it is loaded into.
     return suite == "cells" or contender.is_farside or contender.name == contender.host
 
 
 def is_quick(key: Key) -> bool:
-    """Whether a quick run has this cell. Over TCP it spends its time on checking farside."""
-    if key.suite in WIDE_SUITES:
-        cell = key.wide_cell
-        short = cell is not None and cell.bytes < 1 << 20 and "windows" not in cell.settings
-        return short and key.contender.is_farside
-    if key.suite in GLOBAL_SUITES:
-        return key.contender.is_farside or key.contender.name == "mpich"
-    if key.suite not in LINKS:
-        return True
+    """Whether a quick run has this cell. It spends its time on checking farside."""
     if key.contender.kind == "peer":
-        return key.flavor == "create" and key.cell not in LONG
+        return (key.suite, key.flavor, key.contender.name) == ("cells", "create", "mpich")
+    if cell := key.wide_cell:
+        # The two hosts share the many cells.
+        host = ("mpich", "openmpi")[crc32(key.name.encode()) % 2]
+        shared_out = key.contender.kind == "preloaded" and key.suite in ("wide", "wide-tcp")
+        short = cell.bytes < 1 << 20 and key.suite != "growth" and cell.ranks <= 4
+        return short and (key.contender.host == host or not shared_out)
     return key.cell not in ("put-64m", "get-64m") and key.name != STREAMS["put-64m"]
 
 

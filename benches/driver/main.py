@@ -2,11 +2,11 @@
 
 The contenders take turns over several rounds, on two ranks bound to cores, and every run checks
 the data that it moved. The exit status says whether farside's was right; times are never judged.
+`benches/run instructions` guards the hot paths instead, and `benches/run verbs` times that route.
 The delay suite needs root, and runs only when it is named.
 """
 
 import argparse
-import json
 import os
 import platform
 import re
@@ -17,6 +17,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 import programs
+import saved
 import wide
 import wide_set
 from catalog import (
@@ -42,7 +43,7 @@ from catalog import (
     takes_part,
 )
 from report import Report
-from rounds import Results, measure
+from rounds import measure
 from wide_report import WideReport
 
 
@@ -127,10 +128,29 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help="only check the data: one round of 1 ms per cell, and fewer cells over TCP",
+        help="only check the data: one round of 1 ms per cell, and fewer cells and peers",
     )
-    parser.add_argument("--out", type=Path, help="where the results go; default: target/benches")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        help="where the results go, and each suite's samples replace its last; default: "
+        "target/benches, or its folder partial if cells or contenders are left out",
+    )
+    parser.add_argument(
+        "--page",
+        nargs="?",
+        const="after",
+        choices=("after", "only"),
+        help="write the tables and plots of docs/performance.md from all the samples saved there: "
+        "after this run, or with no run",
+    )
     options = parser.parse_args()
+    filters = ("cells", "flavors", "contenders", "quick")
+    options.partial = bool(options.match.pattern) or any(
+        getattr(options, name) != parser.get_default(name) for name in filters
+    )
+    if options.quick and options.page:
+        parser.error("a quick run's times mean nothing, so they do not go on the page")
     if options.quick:
         options.rounds = options.milliseconds = 1
     if "delay" in options.suites and os.geteuid() != 0:
@@ -159,43 +179,59 @@ def chosen_keys(options: argparse.Namespace) -> list[Key]:
     floors = (
         Key(key.suite, floor, MACHINE)
         for key in chosen
-        if key.wide_cell and not options.quick
+        if key.wide_cell and (key.suite in ("programs", "rust") or not options.quick)
         for step in wide.floors(key.name, key.suite in OVER_TCP)
         for floor, _ in step
     )
     return chosen + list(dict.fromkeys(floors))
 
 
-def describe(options: argparse.Namespace, keys: list[Key], trip: float) -> str:
+def describe_machine(keys: list[Key]) -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     hosts = {key.contender.host for key in keys if key.contender.kind != "rust"}
     facts = [
         f"{model[1] if model else platform.machine()} with {len(os.sched_getaffinity(0))} CPUs",
-        f"Linux {platform.release()}",
+        f"Linux {'.'.join(platform.release().split('.')[:2])}",
         *(f"{mpi.title} {programs.version(mpi.name)}" for mpi in CONTENDERS if mpi.name in hosts),
         *(f"{name}={value}" for name, value in os.environ.items() if name.startswith("FARSIDE_")),
     ]
-    text = (
-        f"`{shlex.join(['benches/run', *sys.argv[1:]])}` on {', '.join(facts)}. "
-        f"Two ranks, bound to cores; {options.rounds} x {options.milliseconds} ms for each cell, "
-        f"kept if a cache line's round trip before and after was about {trip:.0f} ns."
-    )
-    return (
-        f"{text} **This run only checks data: its times mean nothing.**" if options.quick else text
-    )
+    return ", ".join(facts)
 
 
-def save_samples(results: Results, path: Path) -> None:
-    records = [
-        {"suite": suite, "name": name, "contender": contender.name, **sample._asdict()}
-        for (suite, name, contender), taken in results.taken.items()
-        for sample in taken
-    ]
-    path.write_text(json.dumps(records, indent=1) + "\n")
+def write_page(directory: Path) -> None:
+    # Loading matplotlib takes longer than a few cells do.
+    import page
+
+    page.write(saved.load(directory), programs.ROOT / "docs")
+
+
+def show(run: saved.Run, options: argparse.Namespace, directory: Path) -> None:
+    if set(options.suites) - set(WIDE_SUITES):
+        import plots
+
+        report = Report(run.results, run.excluded)
+        warning = " **This run only checks data: its times mean nothing.**" * options.quick
+        text = report.markdown(run.setting + warning)
+        (directory / "results.md").write_text(text)
+        plots.draw(report.scores, directory)
+        print(text)
+    for suite in () if options.quick else options.suites:
+        if suite in WIDE_SUITES:
+            wide_report = WideReport(run.results, suite)
+            listing = wide_report.growth_table() if suite == "growth" else wide_report.listing()
+            (directory / f"{suite}.txt").write_text(listing)
+            print(listing)
+    print(f"The tables, plots and samples are in {directory}", file=sys.stderr)
 
 
 def main() -> int:
     options = parse_options()
+    directory = options.out or programs.target_directory() / "benches" / (
+        "partial" * options.partial
+    )
+    if options.page == "only":
+        write_page(directory)
+        return 0
     chosen = chosen_keys(options)
     excluded = {key: why for key in chosen if (why := exclusion(key))}
     keys = [key for key in chosen if key not in excluded]
@@ -206,27 +242,20 @@ def main() -> int:
         print(*dict.fromkeys(f"{key.suite} {key.name}" for key in timed), sep="\n")
         return 0
     programs.library = options.library
-    directory = options.out or programs.target_directory() / "benches"
     directory.mkdir(parents=True, exist_ok=True)
 
     results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip)
 
-    save_samples(results, directory / "samples.json")
-    report = Report(results, excluded)
-    text = report.markdown(describe(options, keys, results.trip))
-    if set(options.suites) - set(WIDE_SUITES):
-        # Loading matplotlib takes longer than a few cells do.
-        import plots
-
-        (directory / "results.md").write_text(text)
-        plots.draw(report.scores, directory)
-        print(text)
-    for suite in WIDE_SUITES:
-        if suite in options.suites and not options.quick:
-            listing = WideReport(results, suite).listing()
-            (directory / f"{suite}.txt").write_text(listing)
-            print(listing)
-    print(f"The tables, plots and samples are in {directory}", file=sys.stderr)
+    command = shlex.join(["benches/run", *sys.argv[1:]])
+    setting = (
+        f"`{command}` on {describe_machine(keys)}: {options.rounds} rounds, seed {options.seed}, "
+        f"with a cache line's round trip at about {results.trip:.0f} ns."
+    )
+    run = saved.Run(setting, results, excluded)
+    saved.save(run, directory)
+    show(run, options, directory)
+    if options.page:
+        write_page(directory)
 
     # A peer's bug in a cell is only reported. A peer that never ran would inflate the speed-ups.
     ran = {(key.suite, key.contender) for key in results.taken}

@@ -37,11 +37,14 @@ STYLES = {
 Rows = Mapping[str, Mapping[Contender, float]]
 
 
+def save(figure: Figure, path: Path) -> None:
+    # Text stays text, and the same results give the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "farside"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
 def draw(scores: Scores, directory: Path) -> None:
     """Writes speedups.svg and a plot for each flavor and link that has something to show."""
-    # Text stays text, and the same results give the same file.
-    matplotlib.rcParams["svg.fonttype"] = "none"
-    matplotlib.rcParams["svg.hashsalt"] = "farside"
     means = {
         group.title: {
             contender: mean[0]
@@ -101,7 +104,7 @@ def plot(path: Path, title: str, axis: str, rows: Rows, marks: Sequence[tuple[fl
     axes.grid(color="0.9")
     axes.set_axisbelow(True)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    save(figure, path)
 
 
 def scatter(axes: Axes, contender: Contender, rows: Rows) -> None:

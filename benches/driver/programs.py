@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -67,31 +68,48 @@ def release_directory() -> Path:
     return target_directory() / "release"
 
 
+def build(compiler: Command, output: Path, sources: Sequence[Path], *options: str) -> str:
+    """Compiles unless `output` is newer than all that it may depend on."""
+    inputs = (*sources, *SOURCES.rglob("*.h"), *ROOT.glob("adapters/mpi/include/*"), Path(__file__))
+    if not output.exists() or output.stat().st_mtime < max(path.stat().st_mtime for path in inputs):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        arguments = ("-O2", "-Wall", "-Wextra", *map(str, sources), "-o", str(output), *options)
+        subprocess.run((*compiler.words, *arguments, "-lm"), env=compiler.environment, check=True)
+    return str(output)
+
+
 @cache
 def host_program(host: str, name: str, with_header: bool = False) -> Command:
     """farside and the peers on one host all run this same file, unless it is built to use
     farside.h."""
-    if name == "python":
-        python = host_tool(host, "PYTHON", "use_python")
-        return Command((*python.words, str(SOURCES / "cells.py")), python.environment)
-    if name == "fortran":
+    folder, compiler = target_directory() / "benches" / host, host_tool(host, "MPICC")
+    if name in ("fortran", "python"):
+        sources = [path for path in SOURCES.glob("wide/*.c") if path.name != "main.c"]
+        # What it builds is never timed, so it need not be fast.
+        checks = build(
+            compiler,
+            folder / "libwide.so",
+            sources,
+            "-O1",
+            "-fno-strict-aliasing",
+            "-shared",
+            "-fPIC",
+        )
+        if name == "python":
+            python = host_tool(host, "PYTHON", "use_python")
+            return Command((*python.words, str(SOURCES / "cells.py"), checks), python.environment)
         compiler, sources = host_tool(host, "MPIFC", "use_fortran"), [SOURCES / "cells.f90"]
+        options = [checks, f"-J{folder}"]
+    elif (SOURCES / name).is_dir():
+        sources, options = list(SOURCES.glob(f"{name}/*.c")), [*OPTIMIZED, "-pthread"]
     else:
-        compiler = host_tool(host, "MPICC")
-        sources = [*SOURCES.glob(f"{name}.c"), *SOURCES.glob(f"{name}/*.c")]
-    program = target_directory() / "benches" / host / (name + "-farside" * with_header)
-    program.parent.mkdir(parents=True, exist_ok=True)
-    arguments = ["-O2", "-Wall", "-Wextra", *map(str, sources), "-o", str(program), "-lm"]
-    if len(sources) > 1:
-        arguments += [*OPTIMIZED, "-pthread"]
+        sources, options = [SOURCES / f"{name}.c"], []
     if with_header:
-        arguments += ["-DFARSIDE", f"-I{ROOT / 'adapters' / 'mpi' / 'include'}"]
-        arguments += [f"-L{release_directory()}", "-lfarside_mpi"]
-        arguments += ["-Xlinker", "-rpath", "-Xlinker", str(release_directory())]
-    newest = max(path.stat().st_mtime for path in (*sources, *SOURCES.rglob("*.h"), Path(__file__)))
-    if with_header or not program.exists() or program.stat().st_mtime < newest:
-        subprocess.run((*compiler.words, *arguments), env=compiler.environment, check=True)
-    return Command((str(program),), compiler.environment)
+        options += ["-DFARSIDE", f"-I{ROOT / 'adapters' / 'mpi' / 'include'}"]
+        options += [f"-L{release_directory()}", "-lfarside_mpi"]
+        options += ["-Xlinker", "-rpath", "-Xlinker", str(release_directory())]
+    program = build(compiler, folder / (name + "-farside" * with_header), sources, *options)
+    return Command((program,), compiler.environment)
 
 
 @cache
@@ -104,7 +122,9 @@ def delayed_link() -> str:
 
 def launch(key: Key) -> Launch:
     if cell := key.wide_cell:
-        return Launch("wide", cell.ranks, cell.number("threads"))
+        foreign = key.suite in ("fortran", "python") and key.contender.kind != "machine"
+        program = key.suite if foreign or key.suite == "programs" else "wide"
+        return Launch(program, cell.ranks, cell.number("threads"))
     if key.contender.kind == "machine":
         return Launch("sockets" if key.suite in OVER_TCP else "floors")
     if key.suite in GLOBAL_SUITES:
@@ -134,7 +154,9 @@ def command(key: Key) -> Command:
         launcher = ["setpriv", "--pdeathsig", "KILL", delayed_link(), "job", *launcher]
         rank = (delayed_link(), "rank", *rank)
     settings = contender.settings + (contender.over_tcp if suite in OVER_TCP else ())
-    return Command((*launcher, "-n", str(ranks), *rank), program.environment | dict(settings))
+    # Else Open MPI's launcher waits for seconds after a rank has died.
+    environment = program.environment | dict(settings) | {"PRTE_MCA_odls_base_sigkill_timeout": "0"}
+    return Command((*launcher, "-n", str(ranks), *rank), environment)
 
 
 def version(host: str) -> str:

@@ -10,7 +10,6 @@ from catalog import (
     GLOBAL_CELLS,
     GLOBAL_NAMES,
     GLOBAL_SUITES,
-    LANGUAGES,
     LINKS,
     MACHINE,
     MESSAGES,
@@ -27,6 +26,7 @@ from scores import GROUPS, TCP_GROUPS, Group, Scores
 ABSENT = "-"
 Rows = Iterable[Sequence[str]]
 FLOOR_HEADER = ("Step", "Median", "Lowest", "Highest")
+PINGPONG_HEADER = ("Round trip", "Alone", "With farside", "Change", "Spread of the host's rounds")
 
 
 def nanoseconds(time: float) -> str:
@@ -47,7 +47,12 @@ FORMATS: dict[str, Callable[[float], str]] = {
 
 
 def table(title: str, header: Sequence[str], rows: Rows) -> str:
-    """A section without its empty rows and columns, or nothing if all are empty."""
+    """A section, or nothing if it would be empty."""
+    return (text := bare_table(header, rows)) and f"## {title}\n\n{text}"
+
+
+def bare_table(header: Sequence[str], rows: Rows) -> str:
+    """Leaves out empty rows and columns."""
     body = [row for row in rows if any(entry != ABSENT for entry in row[1:])]
     if not body:
         return ""
@@ -55,10 +60,11 @@ def table(title: str, header: Sequence[str], rows: Rows) -> str:
     lines: list[list[str]] = [[] for _ in range(len(body) + 2)]
     for index, (heading, *entries) in enumerate(columns):
         width = max(3, *map(len, (heading, *entries)))
-        rule = "-" * (width - 1) + (":" if index else "-")
+        figures = any(entry.strip("*+-")[:1].isdigit() for entry in entries) and index > 0
+        rule = "-" * (width - 1) + (":" if figures else "-")
         for line, entry in zip(lines, (heading, rule, *entries), strict=True):
-            line.append(entry.rjust(width) if index else entry.ljust(width))
-    return f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+            line.append(entry.rjust(width) if figures else entry.ljust(width))
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 class Report:
@@ -71,7 +77,7 @@ class Report:
     def markdown(self, setting: str) -> str:
         introduction = (
             f"# farside beside its peers\n\n{setting}\n\n"
-            "Times are nanoseconds per operation: the median over the rounds of each round's mean. "
+            "Times are nanoseconds per operation: the median over the rounds of a batch's mean. "
             "Each operation is followed by a flush; a rate is per operation in batches of 64. "
             "A speed-up is the time of the fastest peer in that cell, shown in bold, over "
             "farside's. The user's memory means created and dynamic windows.\n"
@@ -87,15 +93,7 @@ class Report:
         for flavor, title in FLAVORS.items():
             rows = (self.cell("cells", f"{flavor}/{cell}", CELLS[cell]) for cell in CELLS)
             yield table(title, header, rows)
-        for suite, title in LANGUAGES.items():
-            rows = (
-                self.cell(suite, f"{flavor}/{cell}", f"{flavor}: {CELLS[cell]}")
-                for flavor in FLAVORS
-                for cell in CELLS
-            )
-            yield table(title, header, rows)
-        changes = ["Round trip", "Alone", "With farside", "Change", "Spread of the host's rounds"]
-        yield table("Two-sided ping-pong with no window", changes, self.pingpongs())
+        yield table("Two-sided ping-pong with no window", PINGPONG_HEADER, self.pingpongs())
         yield table("Floors", FLOOR_HEADER, self.floors("floors", FLOORS))
         for suite, link in LINKS.items():
             yield table(f"{link}: geometric means", ["Group", *titles, "Goal"], self.goals(suite))

@@ -14,9 +14,9 @@ from placement import Sample, usual_trip
 
 # The seconds that one batch may take before its job is ended. A peer gets few in the wide set,
 # where some always hang. farside gets so many that no load on the machine can make it fail.
-PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 3}
-# The share of the rounds' time that may go on cells that ran in another placement.
-SHARE_FOR_RETRIES = 0.25
+PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 2}
+# The share of the rounds' time that may go on wide cells that ran in another placement.
+SHARE_FOR_RETRIES = 0.2
 
 
 @dataclass
@@ -30,11 +30,13 @@ class Results:
 
     @property
     def samples(self) -> dict[Key, list[float]]:
-        """The nanoseconds from that placement, or for a cell that has none, all that it has."""
-        return {
-            key: [sample.nanoseconds for sample in self.placed(key) or taken]
+        """The nanoseconds from that placement. A wide cell that has none gives all that it has,
+        because there are too many to wait for; its report says so."""
+        kept = (
+            (key, self.placed(key) or (taken if key.suite in WIDE_SUITES else []))
             for key, taken in self.taken.items()
-        }
+        )
+        return {key: [sample.nanoseconds for sample in some] for key, some in kept if some}
 
     def placed(self, key: Key) -> list[Sample]:
         return [sample for sample in self.taken.get(key, ()) if sample.was_taken_at(self.trip)]
@@ -108,9 +110,10 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
                 nanoseconds, *trips = map(float, run.printed[key.name])
                 sample = Sample(nanoseconds, tuple(trips) if placement_matters(key) else ())
                 results.taken.setdefault(key, []).append(sample)
-        if finished and keys[0].contender.kind == "peer":
+        if finished and keys[0].contender.kind == "peer" and keys[0].suite != "wide":
             # Open MPI now and then crashes between windows. Dropping its cell could flatter
-            # farside, so the cell gets another try as the first of a new process.
+            # farside, so the cell gets another try as the first of a new process. In the wide set
+            # dozens fail every time, and that would double their cost.
             continue
         if left or run.trouble:
             if keys[0].contender.kind != "peer":
@@ -134,6 +137,7 @@ def counters(key: Key, names: Sequence[str]) -> dict[str, int]:
 def require_farside_serves(keys: Sequence[Key]) -> None:
     """Else the times of the host, or of another route, would be reported as farside's."""
     first = keys[0]
+    name = "size/create/put,type=double" if first.suite in ("wide", "wide-tcp") else first.name
     if first.suite in LINKS:
         names = sorted({f"{key.flavor}/put-rate" for key in keys})
         # The shortest run is two batches of one turn, and a turn has 64 puts.
@@ -141,11 +145,15 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
         if (counted := counters(first, names).get("tcp_operations", 0)) < issued:
             sys.exit(f"{first.contender.title} sent only {counted} of {issued} puts over TCP")
     elif first.suite in OVER_TCP:
-        name = "verb/create/put" if first.wide_cell else first.name
         if not counters(first, [name]).get("tcp_operations"):
             sys.exit(f"{first.contender.title} sent nothing over TCP")
     elif first.contender.kind == "preloaded" and first.suite != "pingpong":
-        counters(first, ["verb/create/put" if first.wide_cell else first.name])
+        counters(first, [name])
+
+
+def is_costly(key: Key) -> bool:
+    """Such a cell runs only in every third round."""
+    return key.wide_cell is not None and key.wide_cell.is_costly
 
 
 def batch_seconds(key: Key, seconds: float) -> float:
@@ -153,7 +161,7 @@ def batch_seconds(key: Key, seconds: float) -> float:
     slices. The wide set has too many cells for long batches."""
     if key.suite == "pingpong" or ((cell := key.wide_cell) and cell.is_crowded):
         return 2 * seconds
-    return seconds / 3 if key.suite in WIDE_SUITES else seconds
+    return seconds / 3 if key.suite in WIDE_SUITES and key.suite != "programs" else seconds
 
 
 def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None) -> Results:
@@ -165,29 +173,35 @@ def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None
     proven = set()
     for (suite, contender, _), cells in turns.items():
         programs.command(cells[0])
-        if contender.is_farside and (suite, contender) not in proven:
+        # The suites that run one program in one setting need only one proof.
+        setting = (programs.launch(cells[0]).program, suite in OVER_TCP and suite, contender)
+        if contender.is_farside and setting not in proven:
             require_farside_serves(cells)
-            proven.add((suite, contender))
+            proven.add(setting)
 
-    results, begin = Results(), time.monotonic()
+    results, spent = Results(), dict.fromkeys((key.suite for key in keys), 0.0)
 
     def play(cells: Sequence[Key]) -> None:
+        spent[cells[0].suite] -= time.monotonic()
         take_turn(cells, batch_seconds(cells[0], seconds), results)
+        spent[cells[0].suite] += time.monotonic()
 
     for number in range(rounds):
-        print(
-            f"round {number + 1} of {rounds}, at {time.monotonic() - begin:.0f} s", file=sys.stderr
-        )
+        print(f"round {number + 1} of {rounds}, at {sum(spent.values()):.0f} s", file=sys.stderr)
         # Back and forth, so that a machine that drifts favours nobody.
         for cells in list(turns.values())[:: -1 if number % 2 else 1]:
-            play(cells)
+            if due := [key for key in cells if number % 3 == 0 or not is_costly(key)]:
+                play(due)
 
     results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
     # Cells that ran in another placement try again, whoever's they are; first those with no sample.
-    deadline = time.monotonic() + SHARE_FOR_RETRIES * (time.monotonic() - begin)
-    for wanted in (1, 1, 1, (rounds + 1) // 2, (rounds + 1) // 2) if rounds > 1 else ():
-        for cells in turns.values():
+    allowed = (1 + SHARE_FOR_RETRIES) * sum(spent.values())
+    for wanted in (1, 1, 1, 1, (rounds + 1) // 2, (rounds + 1) // 2) if rounds > 1 else ():
+        for (suite, *_), cells in turns.items():
             short = [key for key in cells if len(results.placed(key)) < wanted]
-            if short and time.monotonic() < deadline:
+            short = [key for key in short if not is_costly(key)]
+            urgent = wanted == 1 and suite not in WIDE_SUITES
+            if short and (urgent or sum(spent.values()) < allowed):
                 play(short)
+    print(", ".join(f"{suite} {took:.0f} s" for suite, took in spent.items()), file=sys.stderr)
     return results

@@ -2,11 +2,10 @@
 
 import unittest
 
-from catalog import CONTENDERS, MACHINE, ROUND_TRIP, STREAMS, Key
+from catalog import BY_NAME, ROUND_TRIP, STREAMS, Key
 from placement import Sample, usual_trip
 from scores import GROUPS, TCP_GROUPS, Scores
 
-BY_NAME = {contender.name: contender for contender in (*CONTENDERS, MACHINE)}
 FARSIDE = BY_NAME["farside-mpich"]
 
 

@@ -19,6 +19,7 @@ EXTENTS = INTEGERS | REALS | COMPLEX | PAIRS | {"bool": 1, "byte": 1}
 MEMORIES = ("dynamic", "create", "allocate", "shared", "alloc-mem", "dynamic-alloc-mem")
 USER_MEMORY = ("create", "dynamic")
 COPIES = ("put", "get", "rput", "rget")
+PROGRAMS = ("halo", "updates", "transpose", "tiles")
 LIFETIME = ("open", "attach", "alloc", "visit")
 # The trips of a cache line between the ranks that a turn needs, whatever it moves.
 TRIPS = {"fence": 0.5, "fence-asserted": 1.0, "pscw": 1.0, "pscw-test": 1.0}
@@ -53,7 +54,7 @@ class Cell:
     @property
     def bytes(self) -> int:
         """In one operation."""
-        plain = self.verb in COPIES + LIFETIME
+        plain = self.verb in COPIES + LIFETIME + PROGRAMS
         return self.number("n") * EXTENTS[self.settings.get("type", "byte" if plain else "int64")]
 
     @property
@@ -61,8 +62,15 @@ class Cell:
         return self.settings.get("who") in (None, "self") and not self.is_crowded
 
     @property
+    def is_costly(self) -> bool:
+        """Whether setting it up takes far longer than timing it."""
+        return self.bytes >= 64 << 20 or self.number("windows") >= 1000
+
+    @property
     def needs_both_cores(self) -> bool:
         """Whether the distance between the cores can matter to anyone who is fast in this cell."""
+        if self.verb in PROGRAMS:
+            return True
         if "local" in self.settings or self.verb in ("attach", "alloc"):
             return False
         alone = self.has_one_origin and self.sync not in TRIPS and self.verb != "open"
@@ -91,7 +99,11 @@ def floors(text: str, over_tcp: bool) -> list[list[tuple[str, float]]]:
     """The steps that the cell cannot do without, each as the ways to take it: a name that the
     machine runs, and a factor for its time. The floor is the slowest step, done the best way."""
     cell = parse(text)
+    if cell.verb in PROGRAMS:
+        return [[(name("floor", "create", cell.verb, n=cell.number("n"), local=True), 1.0)]]
     if cell.verb in LIFETIME or not cell.has_one_origin or cell.sync == "busy":
+        return []
+    if cell.family == "growth":
         return []
     same = ("type", "op", "n", "batch", "at", "from", "origin", "target", "block")
     kept = {key: value for key, value in cell.settings.items() if key in same}

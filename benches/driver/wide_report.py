@@ -6,9 +6,10 @@ from statistics import geometric_mean
 
 import wide
 from catalog import CONTENDERS, MACHINE, OVER_TCP, WIDE_SUITES, Contender, Key
-from report import ABSENT, factor, nanoseconds
+from report import ABSENT, bare_table, factor, nanoseconds
 from rounds import Results
 from scores import Scores
+from wide_set import GROWTH, GROWTH_COUNTS
 
 # No cell is to be below the first. One below the second is to be within the third of its floor.
 LEAST_SPEEDUP, CLEAR_SPEEDUP, NEAR_FLOOR = 0.9, 2.0, 1.25
@@ -115,6 +116,19 @@ class WideReport:
         for key, why in self.results.failures.items():
             if key.suite == self.suite:
                 yield f"failed: {key.contender.name} in {key.name}: {why}"
+
+    def growth_table(self) -> str:
+        times = {row.name: row.time for row in self.rows}
+
+        def entries(cell: str, per_block: bool) -> list[str]:
+            few, many = (
+                times.get(f"growth/{cell.format(count)}", 0) / (count if per_block else 1)
+                for count in GROWTH_COUNTS
+            )
+            return [*map(time_or_absent, (few, many)), factor(many / few if few and many else None)]
+
+        header = ["The cost of", *(f"N = {count:,}" for count in GROWTH_COUNTS), "Growth"]
+        return bare_table(header, ([title, *entries(*cell)] for title, cell in GROWTH.items()))
 
     def listing(self) -> str:
         return "".join(f"{line}\n" for line in self.lines())

@@ -213,10 +213,69 @@ def over_tcp(random: Random) -> Names:
     yield name("life", "dynamic", "visit", regions=about(random, 16))
 
 
+def sample(random: Random) -> Names:
+    """What the other languages run."""
+    for memory in TWO:
+        for verb in ("put", "get", "acc", "fop"):
+            yield name("size", memory, verb, type="double")
+        for verb, n in (("put", 300), ("get", 3000), ("acc", 20000)):
+            yield name("size", memory, verb, type="double", n=about(random, n))
+        yield name("batch", memory, "put", type="double", batch=about(random, 40))
+        yield layout(random, memory, "put", 1000, 1, target="vector")
+        yield layout(random, memory, "get", 1000, random.randrange(2, 7), target="subarray")
+        yield layout(random, memory, "acc", 4000, about(random, 16), target="vector")
+        for sync in ("lock", "fence", "pscw"):
+            yield name("sync", memory, "put", type="double", n=about(random, 8), sync=sync)
+
+
+def programs(random: Random) -> Names:
+    """Each with a problem that fits in a core's own cache, and with one that does not."""
+    sizes = {
+        "halo": (random.randrange(20, 30), random.randrange(64, 80)),
+        "updates": (1 << 14, 1 << 21),
+        "transpose": (16 * random.randrange(9, 16), 16 * random.randrange(65, 80)),
+        "tiles": (4 * random.randrange(4, 8), 4 * random.randrange(20, 28)),
+    }
+    for memory in TWO:
+        yield from (name("program", memory, title, n=n) for title in sizes for n in sizes[title])
+
+
+# For each title the cell with N of something, and whether its time is to be divided by N.
+GROWTH = {
+    "a put among N allocated windows": ("allocate/visit,windows={}", False),
+    "a put among N created windows": ("create/visit,windows={}", False),
+    "allocating and freeing a window beside N": ("allocate/open,n=4096,windows={}", False),
+    "creating and freeing a window beside N": ("create/open,n=4096,windows={}", False),
+    "a put among N regions": ("dynamic/visit,regions={}", False),
+    "attaching and detaching beside N regions": ("dynamic/attach,n=64,regions={}", False),
+    **{
+        f"{work}, {where}": (f"{memory}/{cell}", "batch" not in cell)
+        for work, cell in (
+            ("one of a layout's N blocks", "put,type=double,n={},target=scattered"),
+            ("the same, datatype made afresh", "put,type=double,n={},target=scattered,fresh"),
+            ("one of N queued puts", "put,n=8,batch={}"),
+            ("one of N queued fetch-and-adds", "fop,batch={}"),
+        )
+        for memory, where in zip(TWO, ("allocated", "the user's memory"), strict=True)
+    },
+}
+GROWTH_COUNTS = (1000, 10000)
+
+
+def growth(_: Random) -> Names:
+    for cell, _per_block in GROWTH.values():
+        yield from (f"growth/{cell.format(count)}" for count in GROWTH_COUNTS)
+
+
 ON_ONE_NODE = (sizes, verbs, batches, arithmetic, layouts, synchronization, contention, lifetimes)
 FAMILIES: dict[str, tuple[Callable[[Random], Names], ...]] = {
     "wide": (*ON_ONE_NODE, threads, crowds),
     "wide-tcp": (over_tcp,),
+    "programs": (programs,),
+    "growth": (growth,),
+    "rust": (sample,),
+    "fortran": (sample,),
+    "python": (sample,),
 }
 
 

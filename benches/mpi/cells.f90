@@ -1,140 +1,106 @@
-! A few of the small cells of cells.c through `use mpi_f08`, with the same arguments, timing and output.
-program cells
-    use, intrinsic :: iso_c_binding, only: c_f_pointer, c_ptr
-    use, intrinsic :: iso_fortran_env, only: int64, output_unit, real64
+! The timed loop of a sample of the wide cells, through `use mpi_f08`. wide/foreign.c does the rest.
+module turns
+    use, intrinsic :: iso_c_binding
     use mpi_f08
     implicit none
 
-    integer, parameter :: origin = 0, target = 1
-    integer(int64), parameter :: initial = 1000003
-    integer(MPI_ADDRESS_KIND), parameter :: bytes = 4096, first = 0
-    character(64) :: argument, cell
-    integer :: rank, position
-    real(real64) :: budget
-    type(MPI_Win) :: window
-    integer(int64), pointer, volatile :: exposed(:)
+    ! As wide/wide.h numbers them.
+    integer, parameter :: put = 0, get = 1, acc = 2
+    integer, parameter :: by_flush = 0, by_lock = 6, by_fence = 10, by_pscw = 12
 
-    call MPI_Init()
-    call MPI_Comm_rank(MPI_COMM_WORLD, rank)
-    call get_command_argument(1, argument)
-    read (argument, *) budget
-    do position = 2, command_argument_count()
-        call get_command_argument(position, argument)
-        call run(trim(argument))
-    end do
-    call MPI_Finalize()
+    type, bind(c) :: work_t
+        type(c_ptr) :: source, result
+        integer(c_int64_t) :: displacement, origin_bytes, target_bytes
+        integer(c_int) :: window, op, origin_type, target_type, origins, targets
+        integer(c_int) :: verb, sync, target, origin_count, target_count, batch, issues
+    end type
+
+    interface
+        subroutine wide_begin(seconds, loop) bind(c)
+            import
+            real(c_double), value :: seconds
+            type(c_funptr), value :: loop
+        end subroutine
+
+        subroutine wide_cell(name) bind(c)
+            import
+            character(kind=c_char), intent(in) :: name(*)
+        end subroutine
+    end interface
 
 contains
 
-    subroutine run(name)
-        character(*), intent(in) :: name
-        type(c_ptr) :: memory
+    subroutine take_turns(work, n) bind(c, name='fortran_turns')
+        type(work_t), intent(in) :: work
+        integer(c_int64_t), value :: n
+        ! A column for each operation of a turn.
+        real(c_double), pointer, contiguous, asynchronous :: source(:, :), result(:, :)
+        type(MPI_Win) :: window
+        type(MPI_Datatype) :: here, there
+        type(MPI_Op) :: op
+        integer(MPI_ADDRESS_KIND) :: place
+        integer(c_int64_t) :: turn
+        integer :: slot
 
-        cell = name(index(name, '/') + 1:)
-        select case (name(:index(name, '/') - 1))
-        case ('allocate')
-            call MPI_Win_allocate(bytes, 8, MPI_INFO_NULL, MPI_COMM_WORLD, memory, window)
-            call c_f_pointer(memory, exposed, [bytes/8])
-            call measure(name)
-            call MPI_Win_free(window)
-        case ('create')
-            allocate (exposed(bytes/8))
-            call MPI_Win_create(exposed(1), bytes, 8, MPI_INFO_NULL, MPI_COMM_WORLD, window)
-            call measure(name)
-            call MPI_Win_free(window)
-            deallocate (exposed)
-        case default
-            error stop 'no such flavor'
-        end select
-    end subroutine
-
-    subroutine measure(name)
-        character(*), intent(in) :: name
-        integer(int64) :: n
-        real(real64) :: seconds
-        logical :: right, all_right
-
-        n = 1
-        do
-            call batch(n, seconds, right)
-            call MPI_Allreduce(right, all_right, 1, MPI_LOGICAL, MPI_LAND, MPI_COMM_WORLD)
-            call MPI_Bcast(seconds, 1, MPI_REAL8, origin, MPI_COMM_WORLD)
-            if (.not. all_right .or. (n > 1 .and. seconds >= 0.7*budget)) exit
-            n = max(n + 1, int(n*min(10d0, budget/max(seconds, 1d-9)), int64))
+        call c_f_pointer(work%source, source, [int(work%origin_bytes/8), work%batch])
+        call c_f_pointer(work%result, result, [int(work%origin_bytes/8), work%batch])
+        window = MPI_Win(work%window)
+        here = MPI_Datatype(work%origin_type)
+        there = MPI_Datatype(work%target_type)
+        op = MPI_Op(work%op)
+        do turn = 1, n
+            if (work%sync == by_lock) call MPI_Win_lock(MPI_LOCK_EXCLUSIVE, work%target, 0, window)
+            if (work%sync == by_pscw) then
+                if (work%issues /= 0) call MPI_Win_start(MPI_Group(work%targets), 0, window)
+                if (work%issues == 0) call MPI_Win_post(MPI_Group(work%origins), 0, window)
+            end if
+            do slot = 1, work%batch*work%issues
+                place = work%displacement + (slot - 1)*work%target_bytes
+                select case (work%verb)
+                case (put)
+                    call MPI_Put(source(1, slot), work%origin_count, here, work%target, place, &
+                                 work%target_count, there, window)
+                case (get)
+                    call MPI_Get(result(1, slot), work%origin_count, here, work%target, place, &
+                                 work%target_count, there, window)
+                case (acc)
+                    call MPI_Accumulate(source(1, slot), work%origin_count, here, work%target, place, &
+                                        work%target_count, there, op, window)
+                case default
+                    call MPI_Fetch_and_op(source(1, slot), result(1, slot), there, work%target, place, &
+                                          op, window)
+                end select
+            end do
+            select case (work%sync)
+            case (by_flush)
+                call MPI_Win_flush(work%target, window)
+            case (by_lock)
+                call MPI_Win_unlock(work%target, window)
+            case (by_fence)
+                call MPI_Win_fence(0, window)
+            case default
+                if (work%issues /= 0) call MPI_Win_complete(window)
+                if (work%issues == 0) call MPI_Win_wait(window)
+            end select
         end do
-        if (rank == origin .and. all_right) print '(3a, f0.3)', 'result ', name, ' ', 1d9*seconds/n
-        if (rank == origin .and. .not. all_right) print '(3a)', 'result ', name, ' wrong'
-        flush (output_unit)
     end subroutine
+end module
 
-    subroutine batch(n, seconds, right)
-        integer(int64), intent(in) :: n
-        real(real64), intent(out) :: seconds
-        logical, intent(out) :: right
-        integer(int64) :: expected
+program cells
+    use turns
+    implicit none
 
-        seconds = 0
-        if (rank == target) then
-            call MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window)
-            exposed = initial
-            call MPI_Win_unlock(target, window)
-        end if
-        call MPI_Barrier(MPI_COMM_WORLD)
-        if (rank == origin) then
-            call MPI_Win_lock(MPI_LOCK_SHARED, target, 0, window)
-            call MPI_Win_flush(target, window)
-            seconds = MPI_Wtime()
-            call operate(n, right)
-            seconds = MPI_Wtime() - seconds
-            call MPI_Win_unlock(target, window)
-        end if
-        call MPI_Barrier(MPI_COMM_WORLD)
-        if (rank == target) then
-            expected = initial + n
-            if (cell == 'put') expected = n
-            if (cell == 'get') expected = initial
-            call MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window)
-            right = exposed(1) == expected .and. all(exposed(2:) == initial)
-            call MPI_Win_unlock(target, window)
-        end if
-    end subroutine
+    character(200) :: argument
+    real(c_double) :: seconds
+    integer :: position
 
-    subroutine operate(n, right)
-        integer(int64), intent(in) :: n
-        logical, intent(out) :: right
-        integer(int64) :: turn
-        ! The compiler cannot know that a flush reads and writes these.
-        integer(int64), volatile :: sent, fetched
-
-        right = .true.
-        sent = 1
-        select case (cell)
-        case ('put')
-            do turn = 1, n
-                sent = turn
-                call MPI_Put(sent, 1, MPI_INTEGER8, target, first, 1, MPI_INTEGER8, window)
-                call MPI_Win_flush(target, window)
-            end do
-        case ('get')
-            do turn = 1, n
-                fetched = 0
-                call MPI_Get(fetched, 1, MPI_INTEGER8, target, first, 1, MPI_INTEGER8, window)
-                call MPI_Win_flush(target, window)
-                if (fetched /= initial) right = .false.
-            end do
-        case ('acc')
-            do turn = 1, n
-                call MPI_Accumulate(sent, 1, MPI_INTEGER8, target, first, 1, MPI_INTEGER8, MPI_SUM, window)
-                call MPI_Win_flush(target, window)
-            end do
-        case ('fetch-add')
-            do turn = 1, n
-                call MPI_Fetch_and_op(sent, fetched, MPI_INTEGER8, target, first, MPI_SUM, window)
-                call MPI_Win_flush(target, window)
-                if (fetched /= initial + turn - 1) right = .false.
-            end do
-        case default
-            error stop 'no such cell'
-        end select
-    end subroutine
+    call MPI_Init()
+    call get_command_argument(1, argument)
+    read (argument, *) seconds
+    call wide_begin(seconds, c_funloc(take_turns))
+    do position = 2, command_argument_count()
+        call get_command_argument(position, argument)
+        call wide_cell(trim(argument)//c_null_char)
+    end do
+    call MPI_Finalize()
 end program

@@ -1,116 +1,86 @@
-"""A few of the small cells of cells.c through mpi4py, with the same arguments and output."""
+"""The timed loop of a sample of the wide cells, through mpi4py. wide/foreign.c does the rest.
 
+Usage: python cells.py LIBRARY SECONDS NAME..., where LIBRARY is built from wide/.
+"""
+
+import ctypes
 import sys
-import time
-from array import array
-from collections.abc import Callable
+from typing import Any
 
 from mpi4py import MPI
 
-ORIGIN, TARGET = 0, 1
-INITIAL = 1000003
-WORDS = 512
-WORLD = MPI.COMM_WORLD
+# As wide/wide.h numbers them.
+PUT, GET, ACC = 0, 1, 2
+FLUSH, LOCK, FENCE, PSCW = 0, 6, 10, 12
+
+LONGS = "source result displacement origin_bytes target_bytes"
+INTS = "window op origin_type target_type origins targets"
+INTS += " verb sync target origin_count target_count batch issues"
 
 
-def put(window: MPI.Win, n: int) -> bool:
-    value = array("q", [0])
-    for turn in range(1, n + 1):
-        value[0] = turn
-        window.Put(value, TARGET)
-        window.Flush(TARGET)
-    return True
+class Work(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_int64) for name in LONGS.split()),
+        *((name, ctypes.c_int) for name in INTS.split()),
+    ]
 
 
-def get(window: MPI.Win, n: int) -> bool:
-    value = array("q", [0])
+def slots(work: Work) -> list[tuple[Any, Any, Any]]:
+    """The source, the result and the place at the target of each operation in a turn."""
+    origin_type = MPI.Datatype.f2py(work.origin_type)
+    target_type = MPI.Datatype.f2py(work.target_type)
+
+    def here(address: int, slot: int) -> object:
+        data = MPI.buffer.fromaddress(address + slot * work.origin_bytes, work.origin_bytes)
+        return (data, work.origin_count, origin_type)
+
+    def there(slot: int) -> object:
+        return (work.displacement + slot * work.target_bytes, work.target_count, target_type)
+
+    return [(here(work.source, at), here(work.result, at), there(at)) for at in range(work.batch)]
+
+
+def take_turns(work: Work, n: int) -> None:
+    window, op = MPI.Win.f2py(work.window), MPI.Op.f2py(work.op)
+    origins, targets = MPI.Group.f2py(work.origins), MPI.Group.f2py(work.targets)
+    verb, sync, target, issues = work.verb, work.sync, work.target, work.issues
+    operations = slots(work) if issues else []
     for _ in range(n):
-        value[0] = 0
-        window.Get(value, TARGET)
-        window.Flush(TARGET)
-        if value[0] != INITIAL:
-            return False
-    return True
-
-
-def accumulate(window: MPI.Win, n: int) -> bool:
-    one = array("q", [1])
-    for _ in range(n):
-        window.Accumulate(one, TARGET)
-        window.Flush(TARGET)
-    return True
-
-
-def fetch_and_add(window: MPI.Win, n: int) -> bool:
-    one, old = array("q", [1]), array("q", [0])
-    for expected in range(INITIAL, INITIAL + n):
-        window.Fetch_and_op(one, old, TARGET)
-        window.Flush(TARGET)
-        if old[0] != expected:
-            return False
-    return True
-
-
-# The origin's work, which says whether it fetched the right values, and the target's first word
-# after n turns of it.
-CELLS: dict[str, tuple[Callable[[MPI.Win, int], bool], Callable[[int], int]]] = {
-    "put": (put, lambda n: n),
-    "get": (get, lambda _: INITIAL),
-    "acc": (accumulate, lambda n: INITIAL + n),
-    "fetch-add": (fetch_and_add, lambda n: INITIAL + n),
-}
-
-
-def batch(window: MPI.Win, cell: str, n: int) -> tuple[float, bool]:
-    """Returns the origin's seconds, and whether both ranks saw the right data."""
-    work, first_word = CELLS[cell]
-    exposed = window.tomemory()
-    seconds, right = 0.0, True
-    if WORLD.rank == TARGET:
-        window.Lock(TARGET)
-        exposed[:] = array("q", [INITIAL] * WORDS).tobytes()
-        window.Unlock(TARGET)
-    WORLD.Barrier()
-    if WORLD.rank == ORIGIN:
-        window.Lock(TARGET, MPI.LOCK_SHARED)
-        window.Flush(TARGET)
-        begin = time.perf_counter()
-        right = work(window, n)
-        seconds = time.perf_counter() - begin
-        window.Unlock(TARGET)
-    WORLD.Barrier()
-    if WORLD.rank == TARGET:
-        window.Lock(TARGET)
-        right = array("q", exposed.tobytes()).tolist() == [first_word(n)] + [INITIAL] * (WORDS - 1)
-        window.Unlock(TARGET)
-    return WORLD.bcast(seconds, ORIGIN), all(WORLD.allgather(right))
-
-
-def measure(window: MPI.Win, cell: str, budget: float) -> str:
-    n = 1
-    while True:
-        seconds, right = batch(window, cell, n)
-        if not right:
-            return "wrong"
-        if n > 1 and seconds >= 0.7 * budget:
-            return f"{1e9 * seconds / n:.3f}"
-        n = max(n + 1, int(n * min(10, budget / seconds)))
-
-
-FLAVORS: dict[str, Callable[[], MPI.Win]] = {
-    "allocate": lambda: MPI.Win.Allocate(8 * WORDS, 8, comm=WORLD),
-    "create": lambda: MPI.Win.Create(bytearray(8 * WORDS), 8, comm=WORLD),
-}
+        if sync == LOCK:
+            window.Lock(target)
+        elif sync == PSCW and issues:
+            window.Start(targets)
+        elif sync == PSCW:
+            window.Post(origins)
+        for source, result, place in operations:
+            if verb == PUT:
+                window.Put(source, target, place)
+            elif verb == GET:
+                window.Get(result, target, place)
+            elif verb == ACC:
+                window.Accumulate(source, target, place, op)
+            else:
+                window.Fetch_and_op(source, result, target, place[0], op)
+        if sync == FLUSH:
+            window.Flush(target)
+        elif sync == LOCK:
+            window.Unlock(target)
+        elif sync == FENCE:
+            window.Fence()
+        elif issues:
+            window.Complete()
+        else:
+            window.Wait()
 
 
 def main() -> None:
-    for name in sys.argv[2:]:
-        flavor, cell = name.split("/")
-        window = FLAVORS[flavor]()
-        result = measure(window, cell, float(sys.argv[1]))
-        if WORLD.rank == ORIGIN:
-            print(f"result {name} {result}", flush=True)
-        window.Free()
+    path, seconds, *names = sys.argv[1:]
+    library = ctypes.CDLL(path)
+    signature = ctypes.CFUNCTYPE(None, ctypes.POINTER(Work), ctypes.c_int64)
+    turns = signature(lambda work, n: take_turns(work.contents, n))
+    library.wide_begin(ctypes.c_double(float(seconds)), turns)
+    for name in names:
+        library.wide_cell(name.encode())
 
 
 if __name__ == "__main__":

@@ -138,20 +138,26 @@ static inline void show_life(void) {
     alarm(patience ? atoi(patience) : 0);
 }
 
+/* For a program that has initialized MPI itself. */
+static inline void join(double seconds, bool threads) {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    require(ranks >= 2, "a benchmark needs two ranks");
+    budget = seconds;
+    crowded = threads || ranks > 2;
+    if (!crowded)
+        yardstick = map_shared(sizeof *yardstick);
+    show_life();
+}
+
 /* Asks for threads if the first name does. */
 static inline void start(int *argc, char ***argv) {
     bool threads = *argc > 2 && strstr((*argv)[2], "threads=");
     int wanted = threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
     MPI_Init_thread(argc, argv, wanted, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     require(provided >= wanted, "this MPI has no threads");
-    require(ranks >= 2 && *argc > 2, "usage: mpiexec -n 2 PROGRAM SECONDS NAME...");
-    budget = atof((*argv)[1]);
-    crowded = threads || ranks > 2;
-    if (!crowded)
-        yardstick = map_shared(sizeof *yardstick);
-    show_life();
+    require(*argc > 2, "usage: mpiexec -n 2 PROGRAM SECONDS NAME...");
+    join(atof((*argv)[1]), threads);
 }
 
 /* Does some work n times on all ranks. Returns the seconds taken, or NAN if the data was wrong. */

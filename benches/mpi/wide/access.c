@@ -17,7 +17,8 @@ static struct {
 static Actor actor;
 /* Where operations land on this rank. */
 static char *exposed;
-static int64_t turns;
+
+void (*timed_turns)(const Actor *actor, int64_t n) = take_turns;
 
 /* Each cell gets a new window, so that its time does not depend on which ran before it. Only a
  * crowd keeps one, because a host that never yields takes a second to make it. */
@@ -39,23 +40,40 @@ void close_kept_window(void) {
     kept.base = NULL;
 }
 
-static void *second_thread(void *unused) {
-    Actor second = actor;
-    second.source += cell.batch * origin_layout.bytes;
-    second.result += cell.batch * origin_layout.bytes;
-    second.displacement += cell.who == HOT ? 0 : cell.batch * target_layout.bytes;
-    take_turns(&second, turns);
-    return unused;
+typedef struct {
+    Actor actor;
+    int64_t turns;
+    double begin, end;
+} Shift;
+static atomic_int threads_ready;
+
+/* Threads begin together, so that starting one is no part of the time. */
+static void *work_shift(void *argument) {
+    Shift *shift = argument;
+    for (threads_ready++; threads_ready < cell.threads;)
+        sched_yield();
+    shift->begin = now();
+    timed_turns(&shift->actor, shift->turns);
+    shift->end = now();
+    return NULL;
 }
 
-static void work(int64_t n) {
+/* Returns when this rank's first thread began, and when its last one ended. */
+static Shift work(int64_t n) {
+    Shift first = {.actor = actor, .turns = n}, second = first;
     pthread_t thread;
-    turns = n;
-    if (cell.threads > 1)
-        require(pthread_create(&thread, NULL, second_thread, NULL) == 0, "cannot start a thread");
-    take_turns(&actor, n);
-    if (cell.threads > 1)
-        pthread_join(thread, NULL);
+    threads_ready = 0;
+    if (cell.threads == 1) {
+        work_shift(&first);
+        return first;
+    }
+    second.actor.source += cell.batch * origin_layout.bytes;
+    second.actor.result += cell.batch * origin_layout.bytes;
+    second.actor.displacement += cell.who == HOT ? 0 : cell.batch * target_layout.bytes;
+    require(pthread_create(&thread, NULL, work_shift, &second) == 0, "cannot start a thread");
+    work_shift(&first);
+    pthread_join(thread, NULL);
+    return (Shift){.begin = fmin(first.begin, second.begin), .end = fmax(first.end, second.end)};
 }
 
 /* Opens the epoch that surrounds a batch, outside its time. */
@@ -94,10 +112,7 @@ static double batch(int64_t n) {
     if (together || cell.sync == BUSY)
         meet();
 
-    double begin = now();
-    if (actor.issues || cell.sync >= FENCE)
-        work(n);
-    double end = now();
+    Shift shift = actor.issues || cell.sync >= FENCE ? work(n) : (Shift){.turns = 0};
 
     if (cell.sync == BUSY && rank == ORIGIN)
         MPI_Send(NULL, 0, MPI_BYTE, TARGET, 0, MPI_COMM_WORLD);
@@ -107,7 +122,7 @@ static double batch(int64_t n) {
         meet();
     leave();
     meet();
-    double seconds = together ? span(begin, end) : end - begin;
+    double seconds = together ? span(shift.begin, shift.end) : shift.end - shift.begin;
     if (actor.exposes || checks_result)
         predict(cell.who == HOT ? n * ranks * cell.threads : n);
     bool right = !checks_result || result_is_right();

@@ -116,7 +116,8 @@ typedef struct {
 } Actor;
 void take_turns(const Actor *actor, int64_t n);
 
-/* access.c and lifetime.c */
+/* access.c and lifetime.c. What is timed is `take_turns`, unless foreign.c puts in another. */
+extern void (*timed_turns)(const Actor *actor, int64_t n);
 void measure_access(const char *name);
 void close_kept_window(void);
 void measure_lifetime(const char *name);

@@ -143,7 +143,7 @@ pub struct Bench<'a, T> {
 
 /// Times `n` turns, numbered from 1. Each says whether what it fetched was right.
 #[inline(always)]
-fn time(n: usize, mut turn: impl FnMut(usize) -> Result<bool>) -> Result<Option<f64>> {
+pub fn time(n: usize, mut turn: impl FnMut(usize) -> Result<bool>) -> Result<Option<f64>> {
     let (begin, mut right) = (Instant::now(), true);
     for number in 0..n {
         right &= turn(number + 1)?;
@@ -153,7 +153,7 @@ fn time(n: usize, mut turn: impl FnMut(usize) -> Result<bool>) -> Result<Option<
 
 /// For a turn that fetches nothing.
 #[inline(always)]
-fn sent(outcome: Result<()>) -> Result<bool> {
+pub fn sent(outcome: Result<()>) -> Result<bool> {
     outcome.map(|()| true)
 }
 

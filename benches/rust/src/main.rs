@@ -1,11 +1,13 @@
-//! The cells of `benches/mpi/cells.c` and `global.c` through the safe Rust API, with the same
-//! arguments, timing, checks and output.
+//! The cells of `benches/mpi/cells.c`, `global.c` and `counted.c`, and some of `wide/`, through the
+//! safe Rust API, with the same arguments, timing, checks and output.
 
 #![forbid(unsafe_code)]
 
 mod cells;
+mod counted;
 mod exposed;
 mod global;
+mod wide;
 
 use std::error::Error;
 use std::time::Instant;
@@ -18,26 +20,18 @@ use exposed::Flavor;
 
 const ORIGIN: usize = 0;
 const TARGET: usize = 1;
-const USAGE: &str = "usage: farside run -n 2 farside-bench SECONDS FLAVOR/CELL...";
+const USAGE: &str = "usage: farside run -n 2 farside-bench SECONDS|count FLAVOR/CELL...";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let job = Job::join()?;
     let mut arguments = std::env::args().skip(1);
-    let budget = arguments.next().filter(|_| job.size() == 2).ok_or(USAGE)?.parse()?;
+    let first = arguments.next().filter(|_| job.size() == 2).ok_or(USAGE)?;
+    if first == "count" {
+        return arguments.try_for_each(|name| counted::run(&job, &name));
+    }
+    let budget = first.parse()?;
     for name in arguments {
-        let (flavor, cell) = name.split_once('/').ok_or(USAGE)?;
-        let flavor = Flavor::named(flavor).ok_or("no such flavor")?;
-        let measured = match CELLS.iter().find(|known| known.name == cell) {
-            Some(cell) if cell.moves_reals() => measure_cell::<f64>(&job, flavor, cell, budget)?,
-            Some(cell) => measure_cell::<i64>(&job, flavor, cell, budget)?,
-            None => {
-                let (cell, team) =
-                    (global::Cell::named(cell).ok_or("no such cell")?, Team::with_pool(&job, 0)?);
-                let mut bench = global::Bench::new(&job, &team, matches!(flavor, Flavor::Create))?;
-                measure(&job, budget, cell.operations_per_turn(), |n| bench.batch(cell, n))?
-            }
-        };
-        match measured {
+        match measure_named(&job, &name, budget)? {
             _ if job.rank() != ORIGIN => {}
             Some([time, before, after]) => {
                 println!("result {name} {time:.3} {before:.0} {after:.0}")
@@ -48,6 +42,25 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn measure_named(job: &Job, name: &str, budget: f64) -> Result<Option<[f64; 3]>, Box<dyn Error>> {
+    if let Some(cell) = wide::Cell::named(name) {
+        let mut bench = wide::Bench::new(job, &cell)?;
+        return Ok(measure(job, budget, cell.batch, |n| bench.batch(n))?);
+    }
+    let (flavor, cell) = name.split_once('/').ok_or(USAGE)?;
+    let flavor = Flavor::named(flavor).ok_or("no such flavor")?;
+    Ok(match CELLS.iter().find(|known| known.name == cell) {
+        Some(cell) if cell.moves_reals() => measure_cell::<f64>(job, flavor, cell, budget)?,
+        Some(cell) => measure_cell::<i64>(job, flavor, cell, budget)?,
+        None => {
+            let (cell, team) =
+                (global::Cell::named(cell).ok_or("no such cell")?, Team::with_pool(job, 0)?);
+            let mut bench = global::Bench::new(job, &team, matches!(flavor, Flavor::Create))?;
+            measure(job, budget, cell.operations_per_turn(), |n| bench.batch(cell, n))?
+        }
+    })
+}
+
 /// The nanoseconds that a cache line takes to the other rank and back just now.
 fn line_trip(job: &Job, yardstick: &mut Window<usize>) -> farside::Result<f64> {
     const TRIPS: u32 = 100;
@@ -56,7 +69,12 @@ fn line_trip(job: &Job, yardstick: &mut Window<usize>) -> farside::Result<f64> {
         let bounce = |_| {
             let begin = Instant::now();
             for _ in 0..TRIPS {
-                while line.load(0) % 2 != job.rank() {}
+                for spins in (1u32..).take_while(|_| line.load(0) % 2 != job.rank()) {
+                    // The other rank cannot be running.
+                    if spins.is_multiple_of(1 << 16) {
+                        std::thread::yield_now();
+                    }
+                }
                 line.store(0, 1 - job.rank());
             }
             1e9 * begin.elapsed().as_secs_f64() / f64::from(TRIPS)
@@ -75,7 +93,8 @@ fn measure_cell<T: Word>(
     measure(job, budget, cell.operations_per_turn(), |n| bench.batch(n))
 }
 
-/// Runs ever longer batches until one fills the budget. `None` means that the data was wrong.
+/// Runs ever longer batches until two in a row fill the budget, and gives the faster's time with the
+/// trips around it. `None` means that the data was wrong.
 fn measure(
     job: &Job,
     budget: f64,
@@ -83,18 +102,20 @@ fn measure(
     mut batch: impl FnMut(usize) -> farside::Result<Option<f64>>,
 ) -> farside::Result<Option<[f64; 3]>> {
     let mut yardstick = job.allocate_shared(1)?;
-    let mut n = 1;
+    let (mut n, mut previous) = (1, None::<[f64; 3]>);
     loop {
         let before = line_trip(job, &mut yardstick)?;
         let times = job.all_gather(batch(n)?.unwrap_or(f64::NAN))?;
-        let seconds = times[ORIGIN];
+        let (seconds, after) = (times[ORIGIN], line_trip(job, &mut yardstick)?);
         if times.iter().any(|time| time.is_nan()) {
             return Ok(None);
         }
-        if n > 1 && seconds >= 0.7 * budget {
-            let time = 1e9 * seconds / (n * operations_per_turn) as f64;
-            return Ok(Some([time, before, line_trip(job, &mut yardstick)?]));
+        let last = [1e9 * seconds / (n * operations_per_turn) as f64, before, after];
+        if seconds < 0.6 * budget {
+            previous = None;
+            n = (n + 1).max((n as f64 * (budget / seconds).min(30.0)) as usize) | 1;
+        } else if let Some(first) = previous.replace(last) {
+            return Ok(Some(if first[0] < last[0] { first } else { last }));
         }
-        n = (n + 1).max((n as f64 * (budget / seconds).min(10.0)) as usize);
     }
 }
