@@ -140,7 +140,15 @@ impl Epochs {
     /// Whether an epoch to `target` is open already. If not, ask [`operate`](Self::operate).
     #[inline(always)]
     pub fn is_open(&self, target: &Access) -> bool {
-        target.0.load(Relaxed) != CLOSED || self.access.load(Relaxed) >= FENCE
+        // One comparison for "the target is not CLOSED, or the window is at least FENCE".
+        target.0.load(Relaxed).wrapping_mul(4) | self.access.load(Relaxed) >= FENCE
+    }
+
+    /// Whether a passive-target epoch to `target` is open.
+    #[inline(always)]
+    pub fn is_passive(&self, target: &Access) -> bool {
+        // One comparison for "the target is locked, or all are".
+        (target.0.load(Relaxed) & !STARTED).wrapping_mul(2) | self.access.load(Relaxed) >= LOCK_ALL
     }
 
     /// Checks an operation on `rank`. The first one after a fence opens that fence's epoch.
@@ -322,11 +330,7 @@ impl Epochs {
         rank: usize,
         target: &Access,
     ) -> Result<(), Error> {
-        if target.is_locked() || self.is_locked_all() {
-            Ok(())
-        } else {
-            Err(Error::NotLocked { call, rank })
-        }
+        if self.is_passive(target) { Ok(()) } else { Err(Error::NotLocked { call, rank }) }
     }
 
     /// Checks a call, such as a flush-all, that needs a passive-target epoch on any rank.

@@ -98,8 +98,8 @@ impl Shape {
     /// all lie inside the part.
     #[inline(always)]
     pub fn offset(self, disp: i64, low: i64, span: u64) -> Option<u64> {
-        // A negative displacement becomes at least 2^63 here, and so fails below.
-        let offset = (disp as u64).checked_mul(self.unit)?;
+        // A negative offset becomes at least 2^63 here, and so fails below. A unit is less than that.
+        let offset = disp.checked_mul(self.unit as i64)? as u64;
         let first =
             if low == 0 { offset } else { i64::try_from(offset).ok()?.checked_add(low)? as u64 };
         (first.checked_add(span)? <= self.size).then_some(offset)

@@ -103,6 +103,12 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
             "batches applied here because their target was busy",
         ),
         ("progress_wakes", Counter, &shm::PROGRESS_WAKES, "wakes of a target's progress thread"),
+        (
+            "stripe_closings",
+            Counter,
+            &shm::STRIPE_CLOSINGS,
+            "locks taken back from the processor's atomics",
+        ),
         ("ring_high_water", HighWater, &shm::RING_HIGH_WATER, "the most batches in one ring"),
         (
             "fetch_high_water",

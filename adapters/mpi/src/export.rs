@@ -64,9 +64,13 @@ macro_rules! forward {
 ///
 /// The body runs if the window is farside's, and its error goes to the window's handler. With a
 /// handle of the host's the call goes to the host.
+///
+/// A body may be followed by `unless` and a block that is tried first, and says whether it has served
+/// the call. If that calls nothing, the symbol needs no stack frame until it jumps to the body.
 macro_rules! export_for_window {
     ($(
         $(#[$doc:meta])* fn $name:ident($($arg:ident: $ty:ty),* $(,)?) -> $ret:ty $body:block
+        $(unless $quick:block)?
     )*) => {$(
         $(#[$doc])*
         const _: () = {
@@ -98,12 +102,36 @@ macro_rules! export_for_window {
                 }
             }
 
-            export_as!(
-                ["MPI_", "PMPI_"] stringify!($name),
-                dispatch($($arg: <$ty as Parameter>::Raw),*) -> c_int
-            );
+            export_dispatch!($name, dispatch($($arg: $ty),*) $($quick)?);
         };
     )*};
+}
+
+/// The end of [`export_for_window`].
+macro_rules! export_dispatch {
+    ($name:ident, $dispatch:ident($($arg:ident: $ty:ty),*)) => {
+        export_as!(
+            ["MPI_", "PMPI_"] stringify!($name),
+            $dispatch($($arg: <$ty as Parameter>::Raw),*) -> c_int
+        );
+    };
+    ($name:ident, $dispatch:ident($($arg:ident: $ty:ty),*) $quick:block) => {
+        #[inline(never)]
+        extern "C" fn in_full($($arg: <$ty as Parameter>::Raw),*) -> c_int {
+            $dispatch($($arg),*)
+        }
+
+        #[inline(always)]
+        fn quickly($($arg: <$ty as Parameter>::Raw),*) -> c_int {
+            if let ($(Some($arg),)*) = ($(<$ty>::lift($arg),)*) && $quick {
+                return 0;
+            }
+            std::hint::cold_path();
+            in_full($($arg),*)
+        }
+
+        export_dispatch!($name, quickly($($arg: $ty),*));
+    };
 }
 
 /// An `MPI_Count` or `MPI_Aint` that a `_c` form has where the older form has an `int`.

@@ -2,16 +2,17 @@
 //!
 //! Attributes, keyvals and error handlers depend on the caller's language. For those Open MPI's
 //! bindings go straight to its internals, so farside replaces the Fortran symbols. MPICH's
-//! `mpi_f08` goes through three internal C functions, which farside replaces as well.
+//! `mpi_f08` goes through internal C functions, which farside replaces as well.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use crate::attribute::{self, Delete, FortranDelete, Language, Proxy};
+use crate::datatype::labels;
 use crate::errhandler::{self, Callback};
 use crate::error::Result;
 use crate::export::{Argument, Out};
-use crate::handle::{RawHandle, Width};
+use crate::handle::{Handle, RawHandle, Width};
 use crate::host::loader::{Address, Library};
 use crate::host::{Class, Symbol, call, host};
 use crate::window::{self, Win};
@@ -89,15 +90,29 @@ fn win_create_errhandler(callback: Option<Callback>, handler: Out<c_int>, code: 
     static TO_C: Symbol = Symbol::new("PMPI_Errhandler_f2c");
     let made = forward_subroutine!(win_create_errhandler(callback, handler));
     if let (0, Some(callback), Some(handler)) = (made, callback, handler.get()) {
-        let handle = match TO_C.address() {
-            // SAFETY: the function takes a Fortran handle and returns a C handle.
-            Some(address) => host().handle(unsafe { call!(address, handler) }),
-            // It is a macro, and a cast.
-            None => Width::INT.narrow(RawHandle(handler as usize)),
-        };
-        errhandler::note_callback(handle, callback);
+        errhandler::note_callback(to_c(&TO_C, handler), callback);
     }
     code.offer(made);
+}
+
+fn type_set_attr(datatype: &c_int, keyval: &c_int, value: &usize, code: Out<c_int>) {
+    static TO_C: Symbol = Symbol::new("PMPI_Type_f2c");
+    labels::note(to_c(&TO_C, *datatype));
+    code.offer(forward_subroutine!(type_set_attr(datatype, keyval, value)));
+}
+
+/// The C handle that `function` gives for a Fortran one.
+fn to_c(function: &Symbol, handle: c_int) -> Handle {
+    match function.address() {
+        // SAFETY: the function takes a Fortran handle and returns a C handle.
+        Some(address) => host().handle(unsafe { call!(address, handle) }),
+        // It is a macro, and a cast.
+        None => Width::INT.narrow(RawHandle(handle as usize)),
+    }
+}
+
+export_subroutine! { "TYPE_SET_ATTR",
+    type_set_attr(datatype: &c_int, keyval: &c_int, value: &usize, code: Out<c_int>)
 }
 
 export_subroutine! { "WIN_GET_ATTR",
@@ -141,6 +156,11 @@ fn mpich_set_attr(win: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c
         .unwrap_or_else(|| forward!("MPII_" Win_set_attr(win, keyval, value, kind)))
 }
 
+fn mpich_set_type_attr(datatype: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c_int {
+    labels::note(host().handle(datatype));
+    forward!("MPII_" Type_set_attr(datatype, keyval, value, kind))
+}
+
 impl Argument for Proxy {}
 
 fn mpich_set_proxy(keyval: c_int, copy: usize, delete: Proxy) {
@@ -156,6 +176,9 @@ export_as! { "MPII_Win_get_attr",
 }
 export_as! { "MPII_Win_set_attr",
     mpich_set_attr(win: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c_int
+}
+export_as! { "MPII_Type_set_attr",
+    mpich_set_type_attr(datatype: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c_int
 }
 export_as! { "MPII_Keyval_set_proxy",
     mpich_set_proxy(keyval: c_int, copy: usize, delete: Proxy) -> ()

@@ -73,6 +73,12 @@ impl Width {
         })
     }
 
+    /// Element `index` of the array of handles at `first`, which is null if that is.
+    pub fn index(self, first: HandlePlace, index: usize) -> HandlePlace {
+        let bytes = if first.is_null() { 0 } else { index * self.mask.count_ones() as usize / 8 };
+        HandlePlace(first.0.wrapping_byte_add(bytes))
+    }
+
     /// Stores `handle` in `place`, unless the pointer is null.
     pub fn write(self, place: HandlePlace, handle: Handle) {
         // SAFETY: as in `read`.
@@ -125,6 +131,12 @@ impl<T: Copy, const SLOTS: usize> PerfectMap<T, SLOTS> {
     #[inline]
     fn slot(key: Handle, multiplier: u32) -> usize {
         ((key.0 as u32).wrapping_mul(multiplier) >> (32 - SLOTS.ilog2())) as usize
+    }
+
+    /// The width of its keys.
+    #[inline]
+    pub fn width(&self) -> Width {
+        self.width
     }
 
     /// The value for `key`.

@@ -5,7 +5,7 @@
 //! all the rules of RMA, and reports errors as MPI does. A window that is not farside's, and
 //! every other object, stays the host's.
 //!
-//! Nothing runs at load time. The first call that needs the host finds it, and learns which of
+//! Loading it makes one system call. The first call that needs the host finds it, and learns which of
 //! three ABIs it has; they differ only in the width of a handle and in a table of constants.
 
 // Functions that stand for MPI's keep MPI's names and argument lists.

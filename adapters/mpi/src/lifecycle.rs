@@ -11,12 +11,22 @@ use crate::handle::{Handle, HandlePlace, RawHandle};
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::host;
 use crate::window::teams;
-use crate::{progress, threads};
+use crate::{datatype, progress, threads};
 
 // These publish no data, so `Relaxed` is enough for them.
 static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 /// Whether the host is being shut down. It can still run callbacks that make windows.
 static ENDING: AtomicBool = AtomicBool::new(false);
+
+/// Runs when the library is loaded, because it is slow once the host has started its threads.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static PREPARE: extern "C" fn() = {
+    extern "C" fn prepare() {
+        farside::raw::prepare();
+    }
+    prepare
+};
 
 /// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` can be used.
 pub fn world_exists() -> bool {
@@ -32,9 +42,15 @@ pub fn has_concurrent_threads() -> bool {
     threads::concurrent()
 }
 
+/// Whether the host is being shut down.
+#[inline]
+pub fn is_ending() -> bool {
+    ENDING.load(Ordering::Relaxed)
+}
+
 /// Does what a program is spared until farside serves one of its windows.
 pub fn note_window() -> Result<()> {
-    if ENDING.load(Ordering::Relaxed) { Ok(()) } else { progress::start() }
+    if is_ending() { Ok(()) } else { progress::start() }
 }
 
 /// Runs the call that shuts the host down, and then prints the counters.
@@ -43,6 +59,7 @@ fn end(rank: Result<c_int>, finalize: impl FnOnce() -> c_int) -> c_int {
     // The host reports any failure itself, and should still be finalized.
     let _ = progress::stop();
     teams::forget_key();
+    datatype::release_spares();
     let code = finalize();
     // A session may start it again.
     ENDING.store(false, Ordering::Relaxed);

@@ -90,17 +90,24 @@ impl Pacer {
     /// about. On mapped memory no call in such a loop ever waits, so nothing else would.
     #[inline]
     pub fn count_completion(&self) {
-        // Threads may lose each other's counts, which only moves the next look.
-        let left = self.countdown.load(Ordering::Relaxed).wrapping_sub(1);
-        self.countdown.store(left, Ordering::Relaxed);
-        if (left as i32) < 0 {
+        if !self.count_quickly() {
             self.look_at_host();
         }
+    }
+
+    /// Counts a completion if that is not the one to look at the host, and says whether it did.
+    #[inline(always)]
+    pub fn count_quickly(&self) -> bool {
+        // Threads may lose each other's counts, which only moves the next look.
+        let left = self.countdown.load(Ordering::Relaxed).checked_sub(1);
+        left.map(|left| self.countdown.store(left, Ordering::Relaxed)).is_some()
     }
 
     #[cold]
     #[inline(never)]
     fn look_at_host(&self) {
+        // So that a call from inside the host does not look again.
+        self.countdown.store(Self::COMPLETIONS_PER_LOOK, Ordering::Relaxed);
         let crowded_since = raw::is_crowded().then(Instant::now);
         poll_both();
         let completions = crowded_since.map_or(Self::COMPLETIONS_PER_LOOK, |start| {

@@ -1,43 +1,17 @@
-//! Makes accumulates atomic per element.
-//!
-//! By default every party takes the same striped lock, chosen by the owner and by the address, in
-//! the owner, of the element's first byte. Long accumulates can then use vector instructions, and
-//! overlapping windows and different routes meet on the same lock.
+//! Makes an accumulate of any length atomic per element, by taking its [stripes](crate::stripes) in
+//! turn. Under a lock it can use vector instructions.
 
 use std::cell::Cell;
-use std::ops::Range;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use farside_core::apply;
 use farside_core::kernel::Kernel;
-use farside_core::transfer::{Action, Kind, Piece};
-use farside_core::{Element, Op, apply};
+use farside_core::transfer::{Action, Piece};
 
-use crate::latch::{Held, Latch};
-use crate::{Line, Result};
-
-/// The bytes under one lock: enough that a long accumulate spends little on locking.
-pub(crate) const STRIPE: u64 = 16 << 10;
-const LOCKS: usize = 64;
-
-/// The bytes that elements of `unit` bytes cover if they begin in the same stripe as `address`.
-#[inline(always)]
-pub(crate) fn stripe_of(address: u64, unit: u64) -> Range<u64> {
-    let start = address - address % STRIPE;
-    start..start + STRIPE + unit - 1
-}
-
-/// One process's locks.
-#[repr(C)]
-pub(crate) struct Stripes([Line<Latch>; LOCKS]);
+use crate::Result;
+use crate::latch::Held;
+use crate::stripes::{STRIPE, Stripes, stripe_of};
 
 impl Stripes {
-    /// The lock for an element that begins at `address`.
-    #[inline(always)]
-    pub(crate) fn at(&self, address: u64) -> &Latch {
-        &self.0[(address / STRIPE) as usize % LOCKS].0
-    }
-
     /// Prepares process `pid` to take these locks.
     #[inline(always)]
     pub(crate) fn grip(&self, pid: u32) -> Grip<'_> {
@@ -56,9 +30,8 @@ pub(crate) struct Grip<'a> {
 impl Grip<'_> {
     #[inline(always)]
     fn hold(&self, address: u64) -> Result<()> {
-        let latch = self.stripes.at(address);
-        let kept = self.held.take().filter(|held| held.is_on(latch));
-        self.held.set(Some(kept.map_or_else(|| latch.lock(self.pid), Ok)?));
+        let kept = self.held.take().filter(|held| self.stripes.covers(held, address));
+        self.held.set(Some(kept.map_or_else(|| self.stripes.lock(address, self.pid), Ok)?));
         Ok(())
     }
 
@@ -105,60 +78,5 @@ impl Grip<'_> {
         // SAFETY: as above.
         unsafe { apply::piece(action, kernel, &piece.shifted(distance)) };
         Ok(())
-    }
-}
-
-/// Whether the processor can update an element of `size` bytes at `address` atomically.
-#[inline(always)]
-pub(crate) fn fits_hardware(address: u64, size: u64) -> bool {
-    size <= 8 && address & (size - 1) == 0
-}
-
-/// Carries out an atomic action on one element with the processor's own atomics.
-///
-/// # Safety
-///
-/// As for [`apply::piece`]; the element [fits](fits_hardware); and every party updates it this way.
-#[inline]
-pub(crate) unsafe fn in_hardware(action: Action, kernel: Kernel, piece: &Piece) {
-    use Element::*;
-    let adds = action.op == Op::Sum
-        && matches!(action.element, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64);
-    // SeqCst, like the lock that these stand in for.
-    macro_rules! with {
-        ($atomic:ty, $word:ty) => {{
-            // SAFETY: the caller vouches for the element, its alignment, and the other blocks.
-            unsafe {
-                let target = <$atomic>::from_ptr(piece.target.pointer(0).cast());
-                let old = if adds {
-                    target
-                        .fetch_add(piece.origin.pointer(0).cast::<$word>().read_unaligned(), SeqCst)
-                } else {
-                    let updated = target.try_update(SeqCst, SeqCst, |old| {
-                        let (mut new, mut unused): ($word, $word) = (old, 0);
-                        let (copy, result) =
-                            ((&raw mut new).expose_provenance(), (&raw mut unused).cast());
-                        let copy = Piece::contiguous(
-                            copy as u64,
-                            piece.len,
-                            piece.origin.pointer(0),
-                            result,
-                        );
-                        apply::piece(action, kernel, &copy);
-                        (new != old).then_some(new)
-                    });
-                    updated.unwrap_or_else(|same| same)
-                };
-                if action.kind != Kind::Accumulate {
-                    piece.result.pointer(0).cast::<$word>().write_unaligned(old);
-                }
-            }
-        }};
-    }
-    match piece.len {
-        8 => with!(AtomicU64, u64),
-        4 => with!(AtomicU32, u32),
-        2 => with!(AtomicU16, u16),
-        _ => with!(AtomicU8, u8),
     }
 }

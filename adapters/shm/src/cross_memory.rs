@@ -9,8 +9,8 @@ use farside_core::transfer::{Action, Blocks, Kind, Piece};
 
 use libc::iovec;
 
-use crate::atomicity::{self, STRIPE};
 use crate::latch::Held;
+use crate::stripes::{STRIPE, stripe_of};
 use crate::{Error, Peer, Result};
 
 /// The kernel's limit on the vectors of one call.
@@ -159,7 +159,7 @@ impl Gather {
         while let Some(address) = cutter.next_byte() {
             // Only pages that hold a block are known to be mapped.
             let reach = if step <= PAGE { 0..u64::MAX } else { address..address + piece.len };
-            let stripe = atomicity::stripe_of(address, action.unit());
+            let stripe = stripe_of(address, action.unit());
             let part = cutter.take_within(stripe.start.max(reach.start)..stripe.end.min(reach.end));
             let part = part.expect("an element that begins in the stripe fits");
             // SAFETY: the copy holds every block of the part, and the caller vouches for the rest.
@@ -189,7 +189,7 @@ impl Gather {
                 // SAFETY: the promise made to `apply`.
                 unsafe { self.finish(peer.pid())? };
                 self.copy.resize((STRIPE + PAGE) as usize, 0);
-                let held = peer.page.stripes.at(low).lock(Peer::this()?.pid())?;
+                let held = peer.page.stripes.lock(low, Peer::this()?.pid())?;
                 // SAFETY: the pages of one stripe, and one more for its last element, fit the copy.
                 unsafe {
                     copy(

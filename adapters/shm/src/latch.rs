@@ -16,8 +16,14 @@ use crate::{Error, Result, peer};
 #[repr(transparent)]
 pub(crate) struct Latch(AtomicU32);
 
-/// Releases a [`Latch`] when dropped.
-pub(crate) struct Held<'a>(&'a Latch);
+/// A latch that holds this or more, as no process id is, has been left to the visitors of its
+/// [stripe](crate::stripes) that have that *pass*.
+pub(crate) const PASS: u32 = 1 << 31;
+/// The pass that every visitor has.
+pub(crate) const ALL: u32 = u32::MAX;
+
+/// Releases a lock when dropped.
+pub struct Held<'a>(&'a Latch);
 
 impl Latch {
     /// Takes the latch for process `pid`, if it is free.
@@ -45,6 +51,26 @@ impl Latch {
         Ok(held.expect("the wait ends when the latch is taken"))
     }
 
+    /// Takes a latch that only the calling thread ever takes. This orders nothing.
+    #[inline(always)]
+    pub(crate) fn occupy(&self, pid: u32) -> Held<'_> {
+        self.0.store(pid, Relaxed);
+        Held(self)
+    }
+
+    /// Its holder, 0, or the pass that it has been [left open](Held::leave_open) to.
+    #[inline(always)]
+    pub(crate) fn state(&self) -> u32 {
+        // Pairs with the Release there: the last holder's accesses are over.
+        self.0.load(Acquire)
+    }
+
+    /// Takes the latch for process `pid`, if it is open, and says to whom it was.
+    pub(crate) fn try_close(&self, pid: u32) -> Option<(Held<'_>, u32)> {
+        let closed = self.0.try_update(Acquire, Relaxed, |state| (state >= PASS).then_some(pid));
+        closed.ok().map(|pass| (Held(self), pass))
+    }
+
     /// Whether nobody holds it just now.
     #[inline(always)]
     pub(crate) fn is_free(&self) -> bool {
@@ -62,7 +88,10 @@ impl Latch {
     pub(crate) fn watch(&self) -> Result<()> {
         // Relaxed: the second load only tells a holder that died from one that released and left.
         let holder = self.0.load(Relaxed);
-        if holder != 0 && peer::status(holder).is_none() && self.0.load(Relaxed) == holder {
+        if (1..PASS).contains(&holder)
+            && peer::status(holder).is_none()
+            && self.0.load(Relaxed) == holder
+        {
             let message = format!("process {holder} died in the middle of an operation");
             return Err(Error::new(ErrorClass::ProcFailed, message));
         }
@@ -71,6 +100,12 @@ impl Latch {
 }
 
 impl Held<'_> {
+    /// Releases the latch so that only [`Latch::try_close`] takes it again.
+    #[inline(always)]
+    pub(crate) fn leave_open(self, pass: u32) {
+        // Publishes the holder's accesses to `state` and `try_close`.
+        std::mem::ManuallyDrop::new(self).0.0.store(pass, Release);
+    }
     #[inline(always)]
     pub(crate) fn is_on(&self, latch: &Latch) -> bool {
         std::ptr::eq(self.0, latch)

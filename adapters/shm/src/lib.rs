@@ -20,6 +20,7 @@ mod cross_memory;
 mod error;
 mod exposure;
 mod group;
+pub mod hardware;
 mod latch;
 mod locks;
 pub mod network;
@@ -29,6 +30,7 @@ mod peer;
 pub mod pool;
 mod ring;
 pub mod stats;
+mod stripes;
 pub mod wait;
 mod wide;
 
@@ -41,6 +43,7 @@ pub use own::{OwnPart, OwnParts};
 pub use part::{Address, Part};
 pub use peer::{Identity, Peer};
 pub use ring::{poll, progress, spawn_helper, start_progress_thread};
+pub use stripes::{Guard, prepare};
 pub use wide::KERNELS;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

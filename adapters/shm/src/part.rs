@@ -10,11 +10,13 @@ use farside_core::region::{self, Region};
 use farside_core::transfer::{Action, Piece, Walkable};
 use farside_core::window::Handle;
 
-use crate::atomicity::{self, Grip, Stripes};
+use crate::atomicity::Grip;
 use crate::exposure::Entry;
+use crate::latch::Latch;
 use crate::pool::Place;
-use crate::ring::{Outbound, Sender};
-use crate::{KERNELS, Peer, Result, stats};
+use crate::ring::{self, Outbound, Sender};
+use crate::stripes::{Bench, Guard, STRIPE, Stripes, Visitor};
+use crate::{KERNELS, Peer, Result, hardware, stats};
 
 /// What a rank tells the others about its part.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -35,6 +37,10 @@ pub struct Part {
     /// The first byte's address in the owner; 0 on a dynamic window.
     base: u64,
     stripes: &'static Stripes,
+    /// Where this process sits while it visits them, if it can and they are the way to an element.
+    bench: Option<&'static Bench>,
+    /// Its seat there, unless it has threads.
+    seat: Option<&'static Latch>,
     /// This process's id, which its latches hold.
     pid: u32,
     hardware_atomics: bool,
@@ -66,10 +72,13 @@ impl Part {
         empty: bool,
         threads: bool,
     ) -> Result<Self> {
+        let bench = if mapped.is_null() { None } else { owner.bench() };
         Ok(Self {
             mapped,
             base: address.base,
             stripes: &owner.page.stripes,
+            bench,
+            seat: bench.filter(|_| !threads).map(Bench::only_seat),
             pid: Peer::this()?.pid(),
             hardware_atomics: false,
             unstriped: false,
@@ -105,20 +114,46 @@ impl Part {
 
     /// Switches to the processor's atomics. Every rank must map the part and do the same.
     pub fn use_hardware_atomics(&mut self) {
-        (self.hardware_atomics, self.unstriped) = (true, true);
+        (self.hardware_atomics, self.unstriped, self.bench, self.seat) = (true, true, None, None);
     }
 
     /// Leaves it to the caller to find which elements a device updates, and to [`operate`](Self::operate)
     /// on the rest.
     pub fn expect_device_atomics(&mut self) {
-        self.unstriped = true;
+        (self.unstriped, self.bench, self.seat) = (true, None, None);
     }
 
     /// A guard that keeps every other party from the element that begins at `offset`, if that needs
     /// no waiting. Otherwise the operation must go through [`operate`](Self::operate).
     #[inline(always)]
     pub fn try_exclusively(&self, offset: u64) -> Option<impl Sized + use<>> {
-        if self.unstriped { None } else { self.stripes.at(self.base + offset).try_lock(self.pid) }
+        if self.unstriped { None } else { self.stripes.try_lock(self.base + offset, self.pid) }
+    }
+
+    /// Like [`try_exclusively`](Self::try_exclusively), for `count` elements of `size` bytes and a
+    /// caller that can also update a single one with the [`hardware`]'s atomics.
+    #[inline(always)]
+    pub fn try_guard(&self, offset: u64, count: usize, size: usize) -> Option<Guard> {
+        let address = self.base + offset;
+        let atomic = count == 1 && hardware::fits(address, size as u64);
+        if count != 1 && address % STRIPE + (count * size) as u64 > STRIPE {
+            None
+        } else if let Some(seat) = self.seat.or_else(|| self.bench?.thread_seat()) {
+            self.stripes.try_enter(Visitor { pid: self.pid, seat, address, atomic })
+        } else if self.unstriped {
+            (atomic && self.hardware_atomics).then_some(Guard::Shared(None))
+        } else {
+            self.stripes.try_lock(address, self.pid).map(Guard::Alone)
+        }
+    }
+
+    /// Like [`try_guard`](Self::try_guard) for one element, but only where that takes no lock and no
+    /// call.
+    #[inline(always)]
+    pub fn try_visit(&self, offset: u64, size: usize) -> Option<Guard> {
+        let address = self.base + offset;
+        let atomic = hardware::fits(address, size as u64);
+        self.stripes.try_visit(Visitor { pid: self.pid, seat: self.seat?, address, atomic })
     }
 
     /// Issues one operation on a window that is not dynamic. Its operands are free on return; its
@@ -290,8 +325,8 @@ impl Part {
             // SAFETY: the promises made to `operate`. Mappings agree in their low bits, so every
             // rank makes the same choice for an element.
             unsafe {
-                if atomicity::fits_hardware(element.target.start, element.len) {
-                    atomicity::in_hardware(action, kernel, &element.shifted(distance));
+                if hardware::fits(element.target.start, element.len) {
+                    hardware::piece(action, kernel, &element.shifted(distance));
                 } else {
                     grip.apply(action, kernel, &element, distance)?;
                 }
@@ -323,11 +358,25 @@ impl Part {
         }
     }
 
+    /// Posts this process's operations on the part, so that its owner finds them when it
+    /// [settles](Self::settle).
+    #[inline(always)]
+    pub fn post(&self) -> Result<()> {
+        self.lane().map_or(Ok(()), |lane| lane.post(self.threads))
+    }
+
+    /// Applies what the part's owner [posted](Self::post) to this process before a signal that has
+    /// been taken.
+    #[inline]
+    pub fn settle(&self) -> Result<()> {
+        ring::settle(self.owner)
+    }
+
     /// Posts this process's operations on the part, and wakes the owner to serve them or to look at
     /// its memory.
     #[inline(always)]
     pub fn deliver(&self) -> Result<()> {
-        self.lane().map_or(Ok(()), |lane| lane.post(self.threads))?;
+        self.post()?;
         // The waker's half of the bell's handshake.
         fence(SeqCst);
         self.owner.page.bell.0.ring();

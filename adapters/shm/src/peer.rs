@@ -16,13 +16,13 @@ use rustix::process::{PTracer, Pid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::alarm;
-use crate::atomicity::Stripes;
 use crate::pool::{self, Block, File, Place};
+use crate::stripes::{self, Bench, Stripes};
 use crate::wait::{self, Bell};
 use crate::{Error, Line, Result, cross_memory, exposure, lock, ring};
 
 /// Changes whenever anything that processes share is laid out differently.
-const VERSION: u32 = 2 << 16 | farside_core::wire::VERSION;
+const VERSION: u32 = 3 << 16 | farside_core::wire::VERSION;
 
 /// What another process needs in order to find this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -121,7 +121,9 @@ pub struct Peer {
     file: &'static File,
     started: u64,
     cross_memory: OnceLock<Result<()>>,
+    bench: OnceLock<Option<&'static Bench>>,
     pub(crate) lane: OnceLock<&'static ring::Outbound>,
+    pub(crate) inbound: OnceLock<ring::Inbound>,
     pub(crate) alarm: OnceLock<fs::File>,
 }
 
@@ -151,6 +153,8 @@ impl Peer {
         // A kernel without network namespaces has no such link.
         fs::read_link("/proc/self/ns/net").ok().hash(&mut host);
 
+        // Before farside starts any thread.
+        stripes::prepare();
         let file = pool::file()?;
         let (pointer, page) = Block::new(size_of::<Page>() as u64, 64)?.leak();
         let identity = Identity {
@@ -183,6 +187,8 @@ impl Peer {
             started: status(identity.pid).unwrap_or_default().started,
             cross_memory,
             lane,
+            bench: OnceLock::new(),
+            inbound: OnceLock::new(),
             alarm: OnceLock::new(),
         })
     }
@@ -251,6 +257,11 @@ impl Peer {
     #[inline]
     pub fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
         self.file.pointer(place)
+    }
+
+    /// This process's seats at the peer's stripes, if it can visit them.
+    pub(crate) fn bench(&self) -> Option<&'static Bench> {
+        *self.bench.get_or_init(|| self.page.stripes.enroll())
     }
 
     /// Whether the process still runs, or is merely stopped.

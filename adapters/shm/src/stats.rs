@@ -71,6 +71,8 @@ pub static CROSS_MEMORY: Counter = Counter::new();
 pub static TAKEOVERS: Counter = Counter::new();
 /// Batches that the progress thread was woken for.
 pub static PROGRESS_WAKES: Counter = Counter::new();
+/// Stripes that this process took back from the processor's atomics.
+pub static STRIPE_CLOSINGS: Counter = Counter::new();
 /// The most batches that one ring has held.
 pub static RING_HIGH_WATER: Counter = Counter::new();
 /// The most fetches that have awaited one target's reply.

@@ -123,9 +123,15 @@ impl Window {
         // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
         let may_refuse = self.flavor == Flavor::Dynamic || self.device.is_some();
         let remotely = |target: &Peer| {
-            target.remote.as_ref().is_none_or(|remote| remote.is_bypassing()) || may_refuse
+            may_refuse || target.remote.as_ref().is_some_and(|remote| remote.is_bypassing())
         };
-        let mut completed = self.complete_each(targets.clone(), remotely);
+        let (far, near) = (
+            targets.clone().filter(|target| target.remote.is_some()),
+            targets.clone().filter(|target| target.remote.is_none()),
+        );
+        // A ring's target settles it in its wait, so there the signal travels beside the last batch.
+        let mut completed = near.clone().map(|target| target.part.post()).fold(Ok(()), Result::and);
+        completed = completed.and(self.complete_each(far, remotely));
         for (&rank, target) in started.iter().zip(targets) {
             target.access.set_started(false);
             completed = completed.and(match self.device {
@@ -134,7 +140,7 @@ impl Window {
             });
         }
         self.epochs.closed();
-        completed
+        completed.and(self.complete_each(near, |_| true))
     }
 
     /// Waits until every origin named in [`post`](Self::post) has completed.
@@ -143,7 +149,12 @@ impl Window {
         let mut origins = lock(&self.origins);
         let taken = match &self.device {
             Some(device) => device.take_completes(&origins),
-            None => origins.iter().try_for_each(|&origin| self.team.take(Signal::Complete, origin)),
+            None => origins.iter().try_for_each(|&origin| {
+                self.team.take(Signal::Complete, origin)?;
+                let near = self.targets.used(origin).filter(|origin| origin.remote.is_none());
+                let settled = near.map_or(Ok(()), |origin| origin.part.settle());
+                settled.map_err(|error| self.team.group.explain(error))
+            }),
         };
         origins.clear();
         self.epochs.set_posted(false);

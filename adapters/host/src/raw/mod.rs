@@ -34,7 +34,7 @@ pub use farside_core::window::Flavor;
 pub use farside_core::{Element, ErrorClass, Op};
 pub use farside_link::Arrival;
 pub use farside_shm::wait::{is_crowded, set_host_progress, wait_until};
-pub use farside_shm::{Error, Result, poll, progress};
+pub use farside_shm::{Error, Result, poll, prepare, progress};
 pub use general::{Buffer, Target};
 pub use layout::Layout;
 pub use memory::Memory;

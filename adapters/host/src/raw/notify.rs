@@ -214,16 +214,18 @@ impl Window {
         // let the consumer, who is polling, take their cache line away once more.
         if bytes <= SHORT
             && let Some((target, offset)) = self.mapped(rank, disp, bytes)
-            && let Some((word, guard)) = self.try_element(rank, counter, SIZE as usize)
+            && let Some((_, word)) = self.mapped(rank, counter, SIZE as usize)
+            && let Some(guard) = target.part.try_exclusively(word)
         {
-            stats::DIRECT.add(1);
+            target.unflushed.note(true);
+            stats::DIRECT.add(2);
             // SAFETY: both ranges are inside the mapped part, the counter is this thread's alone,
             // and the caller vouches for `origin`.
             unsafe {
                 apply::copy(target.part.mapped().wrapping_add(offset as usize), origin, bytes);
                 // Pairs with the load in `read`.
                 fence(Release);
-                let word = word.cast::<u64>();
+                let word = target.part.mapped().wrapping_add(word as usize).cast::<u64>();
                 word.write_unaligned(word.read_unaligned().wrapping_add(1));
             }
             drop(guard);

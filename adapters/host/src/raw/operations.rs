@@ -3,8 +3,10 @@
 //! Each first tries to finish inline: a table look-up, the epoch and range checks,
 //! and the copy. Whatever that does not settle, errors included, takes the general path.
 
+use std::hint::cold_path;
+
 use farside_core::apply;
-use farside_shm::{KERNELS, stats};
+use farside_shm::{Guard, KERNELS, hardware, stats};
 
 use super::targets::Peer;
 use super::{Element, Op, Result, Window};
@@ -24,60 +26,126 @@ impl Window {
         Some((target, target.direct.offset(disp, 0, len as u64)?))
     }
 
-    /// One mapped element, for this thread alone while the guard lives, if nothing stands in the way.
+    /// Mapped elements, and the way to update them while the guard lives, if nothing stands in the way.
+    /// If `QUICK` there is one, and this makes no call.
     #[inline(always)]
-    pub(super) fn try_element(
+    fn try_elements<const QUICK: bool>(
         &self,
         rank: usize,
         disp: i64,
+        count: usize,
         size: usize,
-    ) -> Option<(*mut u8, impl Sized)> {
-        let (Peer { part, unflushed, .. }, offset) = self.mapped(rank, disp, size)?;
-        let element = part.mapped().wrapping_add(offset as usize);
-        unflushed.note(true);
-        let guard = part.try_exclusively(offset)?;
+    ) -> Option<(*mut u8, Guard)> {
+        let (Peer { part, unflushed, .. }, offset) =
+            self.mapped(rank, disp, count.checked_mul(size)?)?;
+        let first = part.mapped().wrapping_add(offset as usize);
+        let guard =
+            if QUICK { part.try_visit(offset, size) } else { part.try_guard(offset, count, size) }?;
+        unflushed.note(!(hardware::IS_FENCE && matches!(guard, Guard::Shared(_))));
         stats::DIRECT.add(1);
-        Some((element, guard))
+        Some((first, guard))
     }
 
-    /// Accumulates one mapped element, and fetches it if there is a `result`, if nothing stands in
+    /// Accumulates mapped elements, and fetches them if there is a `result`, if nothing stands in
     /// the way.
     #[inline(always)]
-    unsafe fn try_accumulate(
+    unsafe fn try_accumulate<const QUICK: bool>(
         &self,
-        origin: *const u8,
-        result: Option<*mut u8>,
+        (origin, result): (*const u8, Option<*mut u8>),
+        count: usize,
         (element, op): (Element, Op),
         rank: usize,
         disp: i64,
     ) -> bool {
         macro_rules! attempt {
-            ($element:expr, $op:expr) => {{
-                let Some(kernel) = KERNELS.get($element, $op) else { return false };
-                let size = $element.size();
-                let Some((target, _guard)) = self.try_element(rank, disp, size) else { return false };
-                // SAFETY: the element is this thread's alone, and the caller vouches for the buffers.
+            ($count:expr, $element:expr, $op:expr) => {{
+                let (Some(kernel), size) = (KERNELS.get($element, $op), $element.size()) else { return false };
+                let found = self.try_elements::<QUICK>(rank, disp, $count, size);
+                let Some((target, guard)) = found else { return false };
+                // SAFETY: the guard keeps other ways from the elements, and the caller vouches for the
+                // buffers.
                 unsafe {
-                    match result {
-                        Some(result) => apply::fetch_and_op(kernel, target, origin, result, size),
-                        None => kernel(target, origin, size),
+                    match (&guard, result) {
+                        (Guard::Shared(_), _) => {
+                            hardware::fetch_and_op(($element, $op, kernel), target, origin, result)
+                        }
+                        (_, Some(result)) => apply::fetch_and_op(kernel, target, origin, result, $count * size),
+                        (_, None) => kernel(target, origin, $count * size),
                     }
                 }
                 true
             }};
         }
         // With constants the compiler inlines the kernel. Sums wrap, so a sign makes no difference.
-        let sums = |a: Element, b: Element| {
-            op == Op::Sum && (1u64 << a as u8 | 1 << b as u8) >> element as u8 & 1 == 1
+        match (count, op, element) {
+            (1, Op::Sum, Element::I64 | Element::U64) => attempt!(1, Element::U64, Op::Sum),
+            (1, Op::Sum, Element::F64) => attempt!(1, Element::F64, Op::Sum),
+            (1, Op::Sum, Element::I32 | Element::U32) => attempt!(1, Element::U32, Op::Sum),
+            _ => !QUICK && count != 0 && attempt!(count, element, op),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_compare_and_swap<const QUICK: bool>(
+        &self,
+        [origin, compare]: [*const u8; 2],
+        result: *mut u8,
+        size: usize,
+        rank: usize,
+        disp: i64,
+    ) -> bool {
+        let Some((target, guard)) = self.try_elements::<QUICK>(rank, disp, 1, size) else {
+            return false;
         };
-        if sums(Element::I64, Element::U64) {
-            attempt!(Element::U64, Op::Sum)
-        } else if sums(Element::I32, Element::U32) {
-            attempt!(Element::U32, Op::Sum)
-        } else if sums(Element::F64, Element::F64) {
-            attempt!(Element::F64, Op::Sum)
-        } else {
-            attempt!(element, op)
+        // SAFETY: the guard keeps other ways from the element, and the caller vouches for the buffers.
+        unsafe {
+            match &guard {
+                Guard::Shared(_) => {
+                    hardware::compare_and_swap(target, origin, compare, result, size)
+                }
+                Guard::Alone(_) => apply::compare_and_swap(target, origin, compare, result, size),
+            }
+        }
+        true
+    }
+
+    /// Does a sum of one element, and fetches it if there is a `result`, if that is the matter of a few
+    /// instructions. Otherwise it does nothing, and returns false. It makes no call, so a binding that
+    /// tries it first needs no stack frame for the commonest accumulates.
+    #[inline(always)]
+    pub unsafe fn quick_sum(
+        &self,
+        origin: *const u8,
+        result: Option<*mut u8>,
+        element: Element,
+        rank: usize,
+        disp: i64,
+    ) -> bool {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { self.try_accumulate::<true>((origin, result), 1, (element, Op::Sum), rank, disp) }
+    }
+
+    /// The same for a [`compare_and_swap`](Self::compare_and_swap).
+    #[inline(always)]
+    pub unsafe fn quick_compare_and_swap(
+        &self,
+        operands: [*const u8; 2],
+        result: *mut u8,
+        element: Element,
+        rank: usize,
+        disp: i64,
+    ) -> bool {
+        // SAFETY: the caller's promises, passed on.
+        unsafe {
+            match element {
+                Element::I64 | Element::U64 => {
+                    self.try_compare_and_swap::<true>(operands, result, 8, rank, disp)
+                }
+                Element::I32 | Element::U32 => {
+                    self.try_compare_and_swap::<true>(operands, result, 4, rank, disp)
+                }
+                _ => false,
+            }
         }
     }
 
@@ -93,6 +161,7 @@ impl Window {
         // SAFETY: the range is inside the mapped part, and the caller vouches for `origin`.
         unsafe {
             let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
+                cold_path();
                 return self.general_put(origin, bytes, rank, disp);
             };
             target.unflushed.note(true);
@@ -108,6 +177,7 @@ impl Window {
         // SAFETY: the range is inside the mapped part, and the caller vouches for `result`.
         unsafe {
             let Some((target, offset)) = self.mapped(rank, disp, bytes) else {
+                cold_path();
                 return self.general_get(result, bytes, rank, disp);
             };
             target.unflushed.note(false);
@@ -130,9 +200,10 @@ impl Window {
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
         unsafe {
-            if count == 1 && self.try_accumulate(origin, None, (element, op), rank, disp) {
+            if self.try_accumulate::<false>((origin, None), count, (element, op), rank, disp) {
                 return Ok(());
             }
+            cold_path();
             self.general_accumulate(origin, count, (element, op), rank, disp)
         }
     }
@@ -152,9 +223,16 @@ impl Window {
     ) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
         unsafe {
-            if count == 1 && self.try_accumulate(origin, Some(result), (element, op), rank, disp) {
+            if self.try_accumulate::<false>(
+                (origin, Some(result)),
+                count,
+                (element, op),
+                rank,
+                disp,
+            ) {
                 return Ok(());
             }
+            cold_path();
             self.general_get_accumulate(origin, result, count, (element, op), rank, disp)
         }
     }
@@ -170,15 +248,15 @@ impl Window {
         rank: usize,
         disp: i64,
     ) -> Result<()> {
-        let size = element.size();
-        // SAFETY: `try_element` gives one element alone, and the caller vouches for the buffers.
+        let (operands, size) = ([origin, compare], element.size());
+        // SAFETY: the caller's promises, passed on.
         unsafe {
             if element.is_comparable()
-                && let Some((target, _guard)) = self.try_element(rank, disp, size)
+                && self.try_compare_and_swap::<false>(operands, result, size, rank, disp)
             {
-                apply::compare_and_swap(target, origin, compare, result, size);
                 return Ok(());
             }
+            cold_path();
             self.general_compare_and_swap(origin, compare, result, element, rank, disp)
         }
     }

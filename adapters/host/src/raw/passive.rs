@@ -3,6 +3,7 @@
 //! As with the operations, a call on one target first tries to finish inline, and leaves the rest,
 //! errors included, to a general form.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -57,6 +58,7 @@ impl Window {
             self.epochs.locked(&target.access, Some(kind));
             return Ok(());
         }
+        cold_path();
         self.general_lock(kind, rank, assertions)
     }
 
@@ -109,6 +111,7 @@ impl Window {
             self.release(target.seat as usize, held);
             return Ok(());
         }
+        cold_path();
         self.general_unlock(rank)
     }
 
@@ -163,17 +166,28 @@ impl Window {
         completed
     }
 
+    /// Does a [`flush`](Self::flush), or if not `remotely` a local one, if that is the matter of a few
+    /// instructions. Otherwise it does nothing, and returns false. It makes no call.
     #[inline(always)]
-    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<()> {
-        let is_passive =
-            |target: &&Peer| self.epochs.check_passive(call, rank, &target.access).is_ok();
+    pub fn quick_flush(&self, rank: usize, remotely: bool) -> bool {
+        let is_passive = |target: &&Peer| self.epochs.is_passive(&target.access);
         let Some(target) = self.needs_no_message(rank).filter(is_passive) else {
-            return self.general_flush(call, rank, remotely);
+            cold_path();
+            return false;
         };
         if remotely {
             target.unflushed.flush();
         }
-        Ok(())
+        true
+    }
+
+    #[inline(always)]
+    fn flush_one(&self, call: &'static str, rank: usize, remotely: bool) -> Result<()> {
+        if self.quick_flush(rank, remotely) {
+            Ok(())
+        } else {
+            self.general_flush(call, rank, remotely)
+        }
     }
 
     #[inline(never)]

@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, fence};
 
-/// Operations that left nothing in this core's store buffer: loads, and whatever took the ring.
+/// Operations that left nothing in this core's store buffer: loads, locked instructions, and whatever
+/// took the ring.
 const SETTLED: u8 = 1;
 const STORED: u8 = 2;
 /// Threads would fight over the word, so theirs never changes and every flush is a fence.
@@ -23,6 +24,9 @@ impl Unflushed {
     pub(super) fn note(&self, stores: bool) {
         let (so_far, now) = (self.0.load(Relaxed), if stores { STORED } else { SETTLED });
         if so_far & now == 0 {
+            if stores {
+                std::hint::cold_path();
+            }
             self.0.store(so_far | now, Relaxed);
         }
     }
@@ -34,7 +38,10 @@ impl Unflushed {
     pub(super) fn flush(&self) {
         let so_far = self.0.load(Relaxed);
         // A loop of puts and flushes runs faster if the word stays as it is.
-        if so_far != THREADS && so_far != STORED {
+        if so_far == STORED {
+            return fence(SeqCst);
+        }
+        if so_far != THREADS {
             self.0.store(0, Relaxed);
         }
         // Acquire keeps later accesses behind the operations' loads.

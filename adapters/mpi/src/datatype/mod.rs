@@ -2,11 +2,14 @@
 
 mod cache;
 mod compile;
+mod constructors;
+pub mod labels;
 pub mod predefined;
 mod recipe;
 
 use std::sync::Arc;
 
+pub use cache::release_spares;
 use farside::raw::Layout;
 use predefined::Tables;
 pub use recipe::Combiner;

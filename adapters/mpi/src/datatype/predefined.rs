@@ -160,6 +160,7 @@ impl Dense {
 pub struct Tables {
     dense: PerfectMap<Dense, 1024>,
     ops: PerfectMap<Op, 64>,
+    sum: Handle,
     elements: Box<PerfectMap<Element, 1024>>,
     /// The layouts of each element, in the order of their codes.
     compiled: Box<[Compiled]>,
@@ -192,10 +193,12 @@ impl Tables {
         let dense = elements.iter().filter(|(_, element)| !is_padded(*element));
         let dense =
             dense.map(|&(handle, element)| (handle, Dense { element, size: element.size() as u8 }));
-        let ops = OPS.iter().filter_map(|&(names, op)| Some((host.predefined(names)?, op)));
+        let ops: Vec<_> =
+            OPS.iter().filter_map(|&(names, op)| Some((host.predefined(names)?, op))).collect();
         Self {
             dense: PerfectMap::new(host.width, &dense.collect::<Vec<_>>()),
-            ops: PerfectMap::new(host.width, &ops.collect::<Vec<_>>()),
+            ops: PerfectMap::new(host.width, &ops),
+            sum: ops.iter().find(|&&(_, op)| op == Op::Sum).expect("every ABI has a sum").0,
             elements: Box::new(PerfectMap::new(host.width, &elements)),
             compiled: Element::ALL.iter().copied().map(compile).collect(),
         }
@@ -211,6 +214,12 @@ impl Tables {
     #[inline]
     pub fn op(&self, op: RawHandle) -> Option<Op> {
         self.ops.get(op).copied()
+    }
+
+    /// Whether this handle is `MPI_SUM`.
+    #[inline]
+    pub fn is_sum(&self, op: RawHandle) -> bool {
+        self.dense.width().narrow(op) == self.sum
     }
 
     /// Whether this handle is in the table of types.

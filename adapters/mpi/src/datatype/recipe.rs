@@ -1,7 +1,9 @@
 //! Asks the host how a datatype was made.
 
 use std::ffi::c_int;
+use std::hash::BuildHasher;
 
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::predefined::tables;
@@ -42,7 +44,7 @@ impl Combiner {
 }
 
 /// The constructor of a datatype, and its arguments as the host gives them.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 pub struct Recipe {
     pub combiner: Combiner,
     /// There is room for a four-dimensional subarray's.
@@ -104,6 +106,16 @@ fn zeroed<T: Copy + Default, const N: usize>(length: i64) -> SmallVec<[T; N]> {
     }
 }
 
+#[inline(always)]
+fn joined<T: Copy + Default, const N: usize>(parts: &[&[T]]) -> SmallVec<[T; N]> {
+    let (mut all, mut at) = (zeroed(parts.iter().map(|part| part.len() as i64).sum()), 0);
+    for part in parts {
+        all[at..][..part.len()].copy_from_slice(part);
+        at += part.len();
+    }
+    all
+}
+
 impl Recipe {
     /// The recipe of a valid datatype.
     #[inline]
@@ -149,12 +161,45 @@ impl Recipe {
         numbers
     }
 
-    /// Whether it is cheap to keep, and tells its type from every other for good.
+    /// The recipe that a constructor's arguments would give, if it is
+    /// [self-contained](Self::is_self_contained).
+    #[inline(always)]
+    pub fn from_arguments(
+        combiner: Combiner,
+        integers: &[&[c_int]],
+        addresses: &[i64],
+        types: impl IntoIterator<Item = Handle>,
+    ) -> Option<Self> {
+        let types = types.into_iter().map(|part| tables().has(part).then_some(part));
+        Some(Self {
+            combiner,
+            types: types.collect::<Option<_>>()?,
+            integers: joined(integers),
+            wide: joined(&[addresses]),
+        })
+    }
+
+    /// How many numbers it has.
     #[inline]
-    pub fn is_reusable(&self) -> bool {
-        self.integers.len() + self.wide.len() <= 256
-            && self.combiner != Combiner::Named
-            && self.types.iter().all(|&part| tables().has(part))
+    pub fn len(&self) -> usize {
+        self.integers.len() + self.wide.len()
+    }
+
+    /// Whether it names only predefined types, and so tells its type from every other for good.
+    #[inline]
+    pub fn is_self_contained(&self) -> bool {
+        self.combiner != Combiner::Named && self.types.iter().all(|&part| tables().has(part))
+    }
+
+    /// A hash, which for a long recipe looks only at its ends.
+    #[inline]
+    pub fn digest(&self) -> usize {
+        fn ends<T>(all: &[T]) -> (&[T], &[T]) {
+            let (front, rest) = all.split_at(all.len().min(16));
+            (front, &rest[rest.len().saturating_sub(16)..])
+        }
+        let parts = (self.combiner, ends(&self.integers), ends(&self.wide), self.types.first());
+        FxBuildHasher.hash_one(parts) as usize
     }
 }
 

@@ -1,6 +1,7 @@
 //! farside's windows as MPI objects.
 
 mod create;
+mod groups;
 mod operations;
 mod query;
 mod sync;
@@ -14,6 +15,7 @@ use std::sync::Mutex;
 
 pub use create::Comm;
 use farside::raw::Window;
+use groups::LastGroup;
 pub use table::{find, is_ours, refuse_stale};
 
 use crate::attribute::Attributes;
@@ -33,6 +35,8 @@ pub struct Win {
     pacer: Pacer,
     /// The group of the communicator, which the program may free before the window.
     group: Handle,
+    posted: LastGroup,
+    started: LastGroup,
     /// The handler for its errors.
     pub errhandler: Mutex<Errhandler>,
     /// Its attributes.
@@ -49,6 +53,8 @@ impl Win {
             tables: predefined::tables(),
             pacer: Pacer::new(),
             group,
+            posted: LastGroup::new(),
+            started: LastGroup::new(),
             errhandler: Mutex::new(Errhandler::fatal()),
         }
     }
@@ -60,8 +66,11 @@ impl Win {
 
     #[inline]
     fn is_null_rank(&self, rank: c_int) -> bool {
-        // The first test is free: it merges with the check of the rank that always follows.
-        rank as usize >= self.ranks() && rank == self.host.proc_null
+        // Every ABI's is negative.
+        rank < 0 && {
+            std::hint::cold_path();
+            rank == self.host.proc_null
+        }
     }
 
     #[inline]

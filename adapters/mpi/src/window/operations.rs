@@ -53,12 +53,12 @@ impl Win {
 /// MPI's argument lists differ only in the buffers before the target, and in the operation after.
 macro_rules! operation {
     (
-        $name:ident $buffers:tt $op:tt = $short:ident or $general:ident, $fetches:expr;
+        $name:ident $buffers:tt $op:tt = $short:ident or $general:ident $(unless $quick:ident)?, $fetches:expr;
         $plain:ident, $large:ident; $request:ident, $request_large:ident
     ) => {
         operation!(@define $name $buffers $op = $short or $general);
-        operation!(@export $name $buffers $op, $fetches; c_int: $plain, $request);
-        operation!(@export $name $buffers $op, $fetches; Large: $large, $request_large);
+        operation!(@export $name $buffers $op, $fetches; c_int: $plain, $request $(; $quick $buffers $op)?);
+        operation!(@export $name $buffers $op, $fetches; Large: $large, $request_large $(; $quick $buffers $op)?);
     };
     (
         @define $name:ident ($([$address:ident, $count:ident, $datatype:ident]),*) ($($op:ident)?)
@@ -96,6 +96,7 @@ macro_rules! operation {
     (
         @export $name:ident ($([$address:ident, $count:ident, $datatype:ident]),*) ($($op:ident)?),
         $fetches:expr; $n:ty: $plain:ident, $request:ident
+        $(; $quick:ident ([$first:ident, $first_count:ident, $first_type:ident]) ($sum:ident))?
     ) => {
         export_for_window!(
             fn $plain(
@@ -107,7 +108,10 @@ macro_rules! operation {
                     win, $($address, $count.into(), $datatype,)*
                     rank, disp, count.into(), datatype, $($op)?
                 )
-            }
+            } $(unless {
+                let origin = Local { address: $first, count: $first_count.into(), datatype: $first_type };
+                win.$quick(origin, None, Remote { rank, disp, count: count.into(), datatype }, $sum)
+            })?
 
             fn $request(
                 $($address: *mut u8, $count: $n, $datatype: RawHandle,)*
@@ -135,7 +139,7 @@ operation! {
 
 operation! {
     accumulate ([origin, origin_count, origin_type]) (op)
-        = short_accumulate or general_accumulate, Fetches::No;
+        = short_accumulate or general_accumulate unless quick_accumulate, Fetches::No;
     Accumulate, Accumulate_c; Raccumulate, Raccumulate_c
 }
 
@@ -157,6 +161,9 @@ export_for_window!(
         win: &'static Win,
     ) -> Result<()> {
         get_accumulate(win, origin, 1, datatype, result, 1, datatype, rank, disp, 1, datatype, op)
+    } unless {
+        let target = Remote { rank, disp, count: 1, datatype };
+        win.quick_accumulate(Local { address: origin, count: 1, datatype }, Some(result), target, op)
     }
 
     /// Replaces one element if it has an expected value.
@@ -175,5 +182,8 @@ export_for_window!(
             result,
             Remote { rank, disp, count: 1, datatype },
         )
+    } unless {
+        let target = Remote { rank, disp, count: 1, datatype };
+        win.quick_swap(Local { address: origin, count: 1, datatype }, compare, result, target)
     }
 );

@@ -3,18 +3,14 @@
 use std::ffi::c_int;
 
 use farside::raw::Assertions;
-use smallvec::{SmallVec, smallvec};
 
 use super::Win;
 use crate::error::{Failure, Result};
 use crate::export::Out;
-use crate::handle::{Handle, RawHandle};
+use crate::handle::RawHandle;
 use crate::host::Class;
-use crate::host::functions::{self as mpi, result_of};
-use crate::progress;
 
-/// Enough for the neighbours in a three-dimensional stencil.
-type Ranks<T> = SmallVec<[T; 32]>;
+use crate::progress;
 
 impl Win {
     #[inline]
@@ -43,35 +39,6 @@ impl Win {
         }
         Ok(assertions)
     }
-
-    /// The ranks that the members of `group` have in this window.
-    fn ranks_of(&self, group: RawHandle) -> Result<Ranks<usize>> {
-        let group = self.host.handle(group);
-        if group == self.host.group_null || group == Handle(0) {
-            return Err(Failure::new(Class::Group, "the group is MPI_GROUP_NULL"));
-        }
-        let size = result_of(|size| mpi::Group_size(group, size))?;
-        let members: Ranks<c_int> = (0..size).collect();
-        let mut ranks: Ranks<c_int> = smallvec![0; members.len()];
-        if size > 0 {
-            // SAFETY: both arrays have `size` elements.
-            unsafe {
-                mpi::Group_translate_ranks(
-                    group,
-                    size,
-                    members.as_ptr(),
-                    self.group,
-                    ranks.as_mut_ptr(),
-                )
-            }?;
-        }
-        if let Some(stranger) = ranks.iter().position(|&rank| rank < 0) {
-            let message =
-                format_args!("member {stranger} of the group is not a rank of the window");
-            return Err(Failure::new(Class::Group, message));
-        }
-        Ok(ranks.iter().map(|&rank| rank as usize).collect())
-    }
 }
 
 #[cold]
@@ -89,12 +56,12 @@ export_for_window!(
 
     /// Exposes this rank to a group.
     fn Win_post(group: RawHandle, modes: c_int, win: &'static Win) -> Result<()> {
-        Ok(win.post(&win.ranks_of(group)?, win.assertions(modes)?)?)
+        win.with_ranks(&win.posted, group, |ranks| Ok(win.post(ranks, win.assertions(modes)?)?))
     }
 
     /// Opens access to a group.
     fn Win_start(group: RawHandle, modes: c_int, win: &'static Win) -> Result<()> {
-        Ok(win.start(&win.ranks_of(group)?, win.assertions(modes)?)?)
+        win.with_ranks(&win.started, group, |ranks| Ok(win.start(ranks, win.assertions(modes)?)?))
     }
 
     /// Closes what `MPI_Win_start` opened.
@@ -157,6 +124,8 @@ export_for_window!(
             win.keep_host_moving();
         }
         Ok(())
+    } unless {
+        win.quick_flush(rank as usize, true) && win.pacer.count_quickly()
     }
 
     /// Completes operations at every target.
@@ -173,6 +142,8 @@ export_for_window!(
             win.keep_host_moving();
         }
         Ok(())
+    } unless {
+        win.quick_flush(rank as usize, false) && win.pacer.count_quickly()
     }
 
     /// Completes operations on every target, here at the origin.

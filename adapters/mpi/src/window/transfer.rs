@@ -35,8 +35,8 @@ pub struct Remote {
     pub datatype: RawHandle,
 }
 
-/// A count of any predefined type that is below this has a size in bytes that does not overflow.
-const SHORT_PATH_COUNT: i64 = 1 << 56;
+/// A count of any predefined type of this many bits has a size in bytes that does not overflow.
+const SHORT_PATH_BITS: u32 = 56;
 
 impl Win {
     /// The type of `target`, if the short path can take it and `local` is just like it.
@@ -45,10 +45,11 @@ impl Win {
     #[inline(always)]
     fn dense(&self, local: Local, target: Remote) -> Option<Dense> {
         let suits = local.count == target.count
-            && (1..SHORT_PATH_COUNT).contains(&target.count)
-            && !local.address.is_null();
-        let dense = if suits { self.tables.dense(target.datatype, local.datatype) } else { None };
-        dense.filter(|_| (target.rank as usize) < self.ranks())
+            && target.count > 0
+            && target.count >> SHORT_PATH_BITS == 0
+            && !local.address.is_null()
+            && target.rank >= 0;
+        if suits { self.tables.dense(target.datatype, local.datatype) } else { None }
     }
 
     #[inline(always)]
@@ -94,6 +95,42 @@ impl Win {
         let (count, rank) = (target.count as usize, target.rank as usize);
         // SAFETY: see the top of this file.
         Some(unsafe { self.get_accumulate(origin, result, count, element, op, rank, target.disp) })
+    }
+
+    /// Serves a sum of one element, if that is [quick](raw::Window::quick_sum).
+    #[inline(always)]
+    pub(super) fn quick_accumulate(
+        &self,
+        origin: Local,
+        result: Option<*mut u8>,
+        target: Remote,
+        op: RawHandle,
+    ) -> bool {
+        let suits = target.count == 1
+            && self.tables.is_sum(op)
+            && result.is_none_or(|result| !result.is_null());
+        // SAFETY: see the top of this file.
+        suits
+            && self.dense(origin, target).is_some_and(|Dense { element, .. }| unsafe {
+                self.quick_sum(origin.address, result, element, target.rank as usize, target.disp)
+            })
+    }
+
+    #[inline(always)]
+    pub(super) fn quick_swap(
+        &self,
+        origin: Local,
+        compare: *mut u8,
+        result: *mut u8,
+        target: Remote,
+    ) -> bool {
+        let (operands, rank) = ([origin.address.cast_const(), compare], target.rank as usize);
+        // SAFETY: see the top of this file.
+        !compare.is_null()
+            && !result.is_null()
+            && self.dense(origin, target).is_some_and(|Dense { element, .. }| unsafe {
+                self.quick_compare_and_swap(operands, result, element, rank, target.disp)
+            })
     }
 
     #[inline(always)]

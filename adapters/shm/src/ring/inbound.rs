@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 use farside_core::Error as Refusal;
 
 use super::serve::Server;
-use super::{Lane, MAX_LANES, Registry};
+use super::{Lane, MAX_LANES, Registry, SLOTS};
 use crate::latch::Latch;
 use crate::pool::Place;
 use crate::wait::{self, Manner};
@@ -36,7 +36,9 @@ impl Inbox {
     }
 }
 
-struct Inbound {
+/// One origin's lane to this process.
+#[derive(Clone, Copy)]
+pub(crate) struct Inbound {
     lane: &'static Lane,
     origin: &'static Peer,
 }
@@ -54,12 +56,14 @@ fn adopt(inbox: &Inbox) {
         let Some(origin) = Peer::named(token.load(Relaxed)) else { return };
         let Ok(lane) = origin.pointer(Place(place.load(Relaxed))) else { return };
         // SAFETY: the origin keeps a lane there for good.
-        LANES.push(Inbound { lane: unsafe { lane.cast().as_ref() }, origin });
+        let inbound = Inbound { lane: unsafe { lane.cast().as_ref() }, origin };
+        // First, because the list's length says which are adopted.
+        LANES.push(*origin.inbound.get_or_init(|| inbound));
     }
 }
 
 #[inline(always)]
-fn lanes(this: &Peer) -> impl Iterator<Item = &'static Inbound> {
+fn lanes(this: &Peer) -> impl ExactSizeIterator<Item = &'static Inbound> {
     if this.page.inbox.len.0.load(SeqCst) != LANES.len() {
         adopt(&this.page.inbox);
     }
@@ -90,14 +94,33 @@ pub(super) fn is_wanted(this: &Peer) -> bool {
     lanes(this).any(|inbound| inbound.lane.next().is_some())
 }
 
+/// Waits until every lane announced so far is mapped. One that cannot be may be in use all the same.
+#[inline]
+fn adopt_all(this: &Peer) {
+    let announced = this.page.inbox.len.0.load(SeqCst);
+    let adopted = || lanes(this).len() >= announced;
+    let _ = wait::until(Manner::Quiet, adopted, || Ok(()));
+}
+
+/// Sees that every batch is served which `origin` posted before a signal that this process has taken.
+#[inline]
+pub(crate) fn settle(origin: &'static Peer) -> Result<()> {
+    let this = Peer::this()?;
+    adopt_all(this);
+    let Some(Inbound { lane, .. }) = origin.inbound.get() else { return Ok(()) };
+    // Without the claim, a batch that another thread is serving would hide those behind it.
+    let claim = lane.turn.0.claim.lock(this.pid())?;
+    // No more were posted then, and the origin may go on for ever.
+    (0..SLOTS).find(|_| !lane.serve(&claim, this, Server::Target(origin)));
+    Ok(())
+}
+
 /// Waits out everything that may have found memory in this process's windows before now.
 pub(crate) fn quiesce(this: &Peer) {
     // A server takes its latch and then looks at the window; the caller changed the window and now
     // looks at the latches. With SeqCst between the steps on both sides, one sees the other.
     fence(SeqCst);
-    // A lane that cannot be mapped may be in use all the same.
-    let announced = this.page.inbox.len.0.load(SeqCst);
-    let _ = wait::until(Manner::Quiet, || lanes(this).count() >= announced, || Ok(()));
+    adopt_all(this);
     for Inbound { lane, .. } in lanes(this) {
         lane.turn.0.claim.pass();
         lane.copying.0.pass();

@@ -10,7 +10,7 @@ mod outbound;
 mod progress;
 mod serve;
 
-pub(crate) use inbound::{Inbox, quiesce, serve};
+pub(crate) use inbound::{Inbound, Inbox, quiesce, serve, settle};
 pub(crate) use outbound::{Outbound, Sender, send_batches};
 pub(crate) use progress::serve_all;
 pub use progress::{poll, progress, spawn_helper, start_progress_thread};
@@ -19,14 +19,16 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::Line;
 use crate::latch::Latch;
+use crate::{Line, hardware};
 
 const SLOTS: usize = 8;
 /// The bytes of a batch's requests and replies together.
 const BODY: usize = 16 << 10;
 /// The bytes that share a cache line with a slot's state.
 const INLINE: usize = 56;
+/// From this length, the side that filled a slot readies the next while it waits.
+const BULKY: usize = 1 << 10;
 /// The most origins that a target serves, and the most targets that an origin reaches.
 const MAX_LANES: usize = 4096;
 
@@ -150,6 +152,14 @@ impl Slot {
         }
     }
 
+    /// Takes the cache lines for `len` bytes from whoever read them last, which would otherwise take
+    /// the next [`write`](Self::write) as long as it takes the other side to read.
+    #[inline(never)]
+    fn ready(&self, len: usize) {
+        let body = self.body.get().cast::<u8>();
+        (0..len).step_by(64).for_each(|at| hardware::prefetch_to_write(body.wrapping_add(at)));
+    }
+
     #[inline(always)]
     fn pass(&self, state: State) {
         self.state.store(state.0, Release);
@@ -163,7 +173,7 @@ struct Turn {
     /// The number of the next batch.
     batch: AtomicU32,
     /// The slot of the last batch. The next is in the one after, or in the same one again if the
-    /// lane has been empty, which keeps the same cache line going back and forth.
+    /// lane has been empty and the batch was short, which keeps the same cache line going back and forth.
     slot: AtomicU32,
 }
 
@@ -222,7 +232,7 @@ impl<T: Sync + 'static> Registry<T> {
     }
 
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = &'static T> {
+    fn iter(&self) -> impl ExactSizeIterator<Item = &'static T> {
         // SAFETY: the first `len` items were leaked by `push`.
         self.items.iter().take(self.len()).map(|item| unsafe { &*item.load(Relaxed) })
     }

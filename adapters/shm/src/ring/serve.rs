@@ -12,7 +12,7 @@ use farside_core::window::Handle;
 use farside_core::wire::Writer;
 use farside_core::{Error as Refusal, ErrorClass};
 
-use super::{BODY, Buffer, Contents, Lane, Order, Slot, State};
+use super::{BODY, BULKY, Buffer, Contents, Lane, Order, SLOTS, Slot, State};
 use crate::atomicity::Grip;
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
@@ -60,6 +60,9 @@ impl Lane {
         // Relaxed: releasing the claim publishes these.
         self.turn.0.batch.store(batch.wrapping_add(1), Relaxed);
         self.turn.0.slot.store(index as u32, Relaxed);
+        if len >= BULKY && state.len() < BULKY {
+            self.slots[(index + 1) % SLOTS].ready(len);
+        }
         true
     }
 }

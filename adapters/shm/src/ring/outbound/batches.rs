@@ -7,7 +7,7 @@ use farside_core::wire::Writer;
 
 use super::{End, FETCHES};
 use crate::ring::serve::read_failure;
-use crate::ring::{BODY, Contents, SLOTS, Slot, State};
+use crate::ring::{BODY, BULKY, Contents, SLOTS, Slot, State};
 use crate::stats::{self, Recorder};
 use crate::{Error, Result};
 
@@ -104,7 +104,12 @@ impl End {
 
     #[inline(always)]
     pub(super) fn drain(&mut self) -> Result<()> {
+        let len = self.filled;
         self.post();
+        if len >= BULKY && self.posted == 1 {
+            self.bulky = true;
+            self.slot(1).ready(len);
+        }
         while self.posted != 0 {
             self.collect()?;
         }
@@ -120,6 +125,7 @@ impl End {
             if state.contents() == Contents::Failed {
                 return Err(read_failure(replies));
             }
+            self.bulky |= replies.len() >= BULKY;
             let refusals = &mut self.refusals;
             self.engine.receive(replies, &Recorder, |window, notice| {
                 if let Notice::Refused(refusal) = notice
@@ -138,7 +144,7 @@ impl End {
     pub(super) fn advance(&mut self) {
         self.oldest = self.oldest.wrapping_add(1);
         self.posted -= 1;
-        if self.posted + self.filled != 0 {
+        if std::mem::take(&mut self.bulky) || self.posted + self.filled != 0 {
             self.oldest_slot = (self.oldest_slot + 1) % SLOTS;
         }
     }

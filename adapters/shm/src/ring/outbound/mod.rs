@@ -61,6 +61,8 @@ struct End {
     replies: Buffer,
     /// The blocks in each posted batch, which decide what standing in for the target would cost.
     blocks: [u32; SLOTS],
+    /// Whether the slot after the oldest has been readied for the next batch.
+    bulky: bool,
     /// Whether the target served the last batch that was waited for.
     listening: bool,
     gather: RefCell<Gather>,
@@ -112,6 +114,7 @@ impl Outbound {
             batch: Buffer([0; BODY]),
             replies: Buffer([0; BODY]),
             blocks: [0; SLOTS],
+            bulky: false,
             listening: true,
             gather: RefCell::default(),
             refusals: Vec::new(),
