@@ -6,14 +6,40 @@
 // The origin's buffer may hold padding that was never initialized.
 use core::mem::MaybeUninit as Raw;
 
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Strides};
 use crate::transfer::{Action, Blocks, Kind, Piece};
 
 /// Whether an access that may be unaligned is made a byte at a time, as on most bare-metal cores.
 /// There it pays to find out first.
 pub(crate) const STRICT: bool = cfg!(target_os = "none");
 
-/// Copies `len` bytes, which may overlap. Up to 32 bytes cost no call, and a length that is a
+/// Covers a length from one to two `T`s with a word at each end.
+#[inline(always)]
+unsafe fn ends<T>(to: *mut u8, from: *const u8, len: usize) {
+    let last = len - size_of::<T>();
+    // SAFETY: both words lie inside the caller's ranges, and are read before either is written.
+    unsafe {
+        let head = from.cast::<T>().read_unaligned();
+        if last != 0 {
+            to.add(last).cast::<T>().write_unaligned(from.add(last).cast::<T>().read_unaligned());
+        }
+        to.cast::<T>().write_unaligned(head);
+    }
+}
+
+/// Covers a length above `FRONT` bytes, and at most `BACK` more, with a move from each end.
+#[inline(always)]
+unsafe fn halves<const FRONT: usize, const BACK: usize>(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: both lie inside the caller's ranges, and are read before either is written.
+    unsafe {
+        let front = from.cast::<Raw<[u8; FRONT]>>().read();
+        let back = from.add(len - BACK).cast::<Raw<[u8; BACK]>>().read();
+        to.cast::<Raw<[u8; FRONT]>>().write(front);
+        to.add(len - BACK).cast::<Raw<[u8; BACK]>>().write(back);
+    }
+}
+
+/// Copies `len` bytes, which may overlap. Up to 64 bytes cost no call, and a length that is a
 /// power of two up to 16 is one store. On bare metal that holds for aligned words.
 ///
 /// # Safety
@@ -21,21 +47,6 @@ pub(crate) const STRICT: bool = cfg!(target_os = "none");
 /// Both ranges are valid.
 #[inline(always)]
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    /// Covers a length from one to two `T`s with a word at each end.
-    #[inline(always)]
-    unsafe fn ends<T>(to: *mut u8, from: *const u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: both words lie inside the caller's ranges, and are read before either is written.
-        unsafe {
-            let head = from.cast::<T>().read_unaligned();
-            if last != 0 {
-                to.add(last)
-                    .cast::<T>()
-                    .write_unaligned(from.add(last).cast::<T>().read_unaligned());
-            }
-            to.cast::<T>().write_unaligned(head);
-        }
-    }
     // SAFETY: each arm's word is at least half of `len` and at most all of it.
     unsafe {
         if STRICT {
@@ -44,14 +55,22 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         if len == 8 {
             return ends::<Raw<u64>>(to, from, 8);
         }
+        if len > 32 {
+            return if len > 64 {
+                core::ptr::copy(from, to, len)
+            } else {
+                halves::<32, 32>(to, from, len)
+            };
+        }
+        if len >= 16 {
+            return halves::<16, 16>(to, from, len);
+        }
         match len {
             0 => {}
             1 => ends::<Raw<u8>>(to, from, 1),
             2..4 => ends::<Raw<u16>>(to, from, len),
             4..8 => ends::<Raw<u32>>(to, from, len),
-            8..16 => ends::<Raw<u64>>(to, from, len),
-            16..=32 => ends::<Raw<[u64; 2]>>(to, from, len),
-            _ => core::ptr::copy(from, to, len),
+            _ => ends::<Raw<u64>>(to, from, len),
         }
     }
 }
@@ -113,21 +132,59 @@ pub unsafe fn copy_blocks(to: Blocks, from: Blocks, len: u64, count: u64) {
 }
 
 unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
+    // SAFETY: the caller vouches for every block.
+    unsafe {
+        if !STRICT && to.stride == len as i64 && from.stride == len as i64 {
+            return copy(to.pointer(0), from.pointer(0), len * count as usize);
+        }
+        copy_each(len, (0..count).map(|i| (to.pointer(i), from.pointer(i))));
+    }
+}
+
+/// Copies `len` bytes to the first of each pair from the second.
+///
+/// # Safety
+///
+/// Every block is valid.
+#[inline(always)]
+pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8, *mut u8)>) {
     macro_rules! each {
-        ($len:expr) => {
-            // SAFETY: the caller vouches for every block.
-            (0..count).for_each(|i| unsafe { copy(to.pointer(i), from.pointer(i), $len) })
+        ($copy:expr, $len:expr) => {
+            for (to, from) in blocks {
+                // SAFETY: the caller vouches for every block, and each arm's moves suit its lengths.
+                unsafe { $copy(to, from, $len) }
+            }
         };
     }
-    // A constant length makes each block one load and one store.
+    // Each loop has the fewest loads and stores that cover its lengths, and no other branch.
     match len {
-        _ if STRICT && len != 8 => each!(len),
-        1 => each!(1),
-        4 => each!(4),
-        8 => each!(8),
-        16 => each!(16),
-        _ => each!(len),
+        8 => each!(copy, 8),
+        _ if STRICT => each!(copy, len),
+        1 => each!(copy, 1),
+        2 => each!(copy, 2),
+        4 => each!(copy, 4),
+        16 => each!(copy, 16),
+        5..8 => each!(halves::<4, 4>, len),
+        9..16 => each!(halves::<8, 8>, len),
+        17..=32 => each!(halves::<16, 16>, len),
+        33..=48 => each!(halves::<32, 16>, len),
+        49..=64 => each!(halves::<48, 16>, len),
+        65..=96 => each!(halves::<64, 32>, len),
+        97..=128 => each!(halves::<96, 32>, len),
+        _ => each!(<*mut u8>::copy_from, len),
     }
+}
+
+/// Carries out a piece of a put or a get, whose target blocks are addresses in this process.
+///
+/// # Safety
+///
+/// Every block that it uses is valid.
+#[inline(always)]
+pub unsafe fn copy_piece(kind: Kind, &Piece { len, count, target, origin, result }: &Piece) {
+    let (to, from) = if kind == Kind::Put { (target, origin) } else { (result, target) };
+    // SAFETY: the caller's promise, passed on.
+    unsafe { copy_blocks(to, from, len, count) }
 }
 
 /// Copies `len` bytes of the target's to `result`, and then combines the origin's into them.
@@ -146,7 +203,7 @@ pub unsafe fn fetch_and_op(
     // SAFETY: the caller's promise, passed on.
     unsafe {
         copy(result, target, len);
-        kernel(target, origin, len);
+        kernel(target, origin, len, None);
     }
 }
 
@@ -217,9 +274,21 @@ pub unsafe fn piece(action: Action, kernel: Kernel, piece: &Piece) {
         match action.kind {
             Kind::Put => copy_blocks(target, origin, len, count),
             Kind::Get => copy_blocks(result, target, len, count),
+            Kind::Accumulate | Kind::GetAccumulate
+                if !STRICT && count != 1 && target.stride.unsigned_abs() >= len =>
+            {
+                if action.kind == Kind::GetAccumulate {
+                    copy_strided(result, target, len as usize, count);
+                }
+                let strides = Strides { count, target: target.stride, origin: origin.stride };
+                let packed = target.stride == len as i64 && origin.stride == len as i64;
+                let (len, strides) =
+                    if packed { (len * count, None) } else { (len, Some(&strides)) };
+                kernel(target.pointer(0), origin.pointer(0), len as usize, strides);
+            }
             Kind::Accumulate => {
                 for i in 0..count {
-                    kernel(target.pointer(i), origin.pointer(i), len as usize);
+                    kernel(target.pointer(i), origin.pointer(i), len as usize, None);
                 }
             }
             // Block by block, because a target's layout may visit an element twice.

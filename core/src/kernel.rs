@@ -7,12 +7,43 @@ use crate::transfer::Action;
 use crate::{Element, Error, Op};
 
 /// Combines the `bytes` at `origin` into those at `target`, element by element. Each element is
-/// written with one store, if the core has one so wide.
+/// written with one store, if the core has one so wide. With `strides`, those are the first of several
+/// blocks.
 ///
 /// # Safety
 ///
-/// `bytes` is a multiple of the element's size, and both ranges are valid. They need no alignment.
-pub type Kernel = unsafe fn(target: *mut u8, origin: *const u8, bytes: usize);
+/// `bytes` is a multiple of the element's size, and every block is valid. They need no alignment.
+pub type Kernel =
+    unsafe fn(target: *mut u8, origin: *const u8, bytes: usize, strides: Option<&Strides>);
+
+/// How many blocks a [`Kernel`] combines, and how far apart they are on each side.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the type's summary defines the fields")]
+pub struct Strides {
+    pub count: u64,
+    pub target: i64,
+    pub origin: i64,
+}
+
+impl Strides {
+    const ONE: Self = Self { count: 1, target: 0, origin: 0 };
+
+    /// Calls `each` with every block's address on both sides.
+    #[inline(always)]
+    fn for_each<T>(
+        &self,
+        mut target: *mut T,
+        mut origin: *const T,
+        each: impl Fn(*mut T, *const T),
+    ) {
+        let Self { count, target: target_stride, origin: origin_stride } = *self;
+        for _ in 0..count {
+            each(target, origin);
+            target = target.wrapping_byte_offset(target_stride as isize);
+            origin = origin.wrapping_byte_offset(origin_stride as isize);
+        }
+    }
+}
 
 /// The arithmetic of one element type.
 ///
@@ -25,6 +56,13 @@ pub unsafe trait Combine: Copy {
 
     /// What the target's `self` becomes. `op` is one that the element [supports](Element::supports).
     fn combine(self, op: Op, origin: Self) -> Self;
+
+    /// Whether that may differ from `self`. Where most do not, and vectors are of no use, skipping
+    /// their stores pays.
+    #[inline(always)]
+    fn is_changed(self, _: Op, _: Self) -> bool {
+        true
+    }
 }
 
 /// The kernels that a target has. Only those named in its constant are linked.
@@ -77,7 +115,7 @@ impl Kernels {
             )*};
         }
         add!(0 1 2 3 4 5 6 7 8 9 10 11 12);
-        self.0[T::ELEMENT as usize][Op::NoOp as usize] = Some(|_, _, _| ());
+        self.0[T::ELEMENT as usize][Op::NoOp as usize] = Some(|_, _, _, _| ());
         self
     }
 
@@ -100,81 +138,118 @@ impl Kernels {
 
 #[cfg_attr(target_os = "none", inline(always))]
 #[cfg_attr(not(target_os = "none"), inline)]
-unsafe fn kernel<T: Combine, const OP: usize>(target: *mut u8, origin: *const u8, bytes: usize) {
-    if STRICT && !(target.addr() | origin.addr()).is_multiple_of(align_of::<T>()) {
-        // SAFETY: the caller's promise, passed on.
-        return unsafe { realigned(target, origin, bytes, size_of::<T>(), kernel::<T, OP>) };
-    }
-    let (target, origin) = (target.cast::<T>(), origin.cast::<T>());
-    if STRICT {
-        Loop::<T, OP> { target, origin, count: bytes / size_of::<T>() }.run();
-    } else if bytes == size_of::<T>() {
-        Loop::<T, OP> { target, origin, count: 1 }.run();
-    } else {
-        // SAFETY: the caller's promise, passed on.
-        unsafe { vectorized::<T, OP>(target, origin, bytes / size_of::<T>()) };
+unsafe fn kernel<T: Combine, const OP: usize>(
+    target: *mut u8,
+    origin: *const u8,
+    bytes: usize,
+    strides: Option<&Strides>,
+) {
+    let (first, count) = ((target.cast::<T>(), origin.cast::<T>()), bytes / size_of::<T>());
+    // SAFETY: the caller's promises, passed on.
+    unsafe {
+        if STRICT
+            && (strides.is_some()
+                || !(target.addr() | origin.addr()).is_multiple_of(align_of::<T>()))
+        {
+            realigned(target, origin, bytes, strides, size_of::<T>(), kernel::<T, OP>);
+        } else if STRICT {
+            combine::<T, OP>(first.0, first.1, count);
+        } else if bytes == size_of::<T>() && strides.is_none() {
+            combine::<T, OP>(first.0, first.1, 1);
+        } else {
+            vectorized::<T, OP>(first.0, first.1, count, strides.unwrap_or(&Strides::ONE));
+        }
     }
 }
 
 /// Runs `kernel` on an aligned copy of each element of `size` bytes, so that where alignment is
 /// [`STRICT`] no kernel needs a second loop.
 #[inline(never)]
-unsafe fn realigned(target: *mut u8, origin: *const u8, bytes: usize, size: usize, kernel: Kernel) {
+unsafe fn realigned(
+    target: *mut u8,
+    origin: *const u8,
+    bytes: usize,
+    strides: Option<&Strides>,
+    size: usize,
+    kernel: Kernel,
+) {
     let mut copies = [[0u128; Element::MAX_SIZE / 16]; 2];
     let [ours, theirs] = copies.each_mut().map(|copy| copy.as_mut_ptr().cast::<u8>());
-    let mut at = 0;
-    while at < bytes {
-        // SAFETY: the caller vouches for both ranges, and a copy holds any element.
-        unsafe {
-            apply::copy(ours, target.add(at), size);
-            apply::copy(theirs, origin.add(at), size);
-            kernel(ours, theirs, size);
-            apply::copy(target.add(at), ours, size);
+    strides.unwrap_or(&Strides::ONE).for_each(target, origin, |target, origin| {
+        let mut at = 0;
+        while at < bytes {
+            // SAFETY: the caller vouches for both ranges, and a copy holds any element.
+            unsafe {
+                apply::copy(ours, target.add(at), size);
+                apply::copy(theirs, origin.add(at), size);
+                kernel(ours, theirs, size, None);
+                apply::copy(target.add(at), ours, size);
+            }
+            at += size;
         }
-        at += size;
-    }
+    });
 }
 
 /// Out of line, so that a single element pays for no detection and no stack frame.
 #[inline(never)]
-unsafe fn vectorized<T: Combine, const OP: usize>(target: *mut T, origin: *const T, count: usize) {
-    Arch::new().dispatch(Loop::<T, OP> { target, origin, count });
-}
-
-/// Made only from ranges that a [`Kernel`]'s caller vouches for, and aligned ones if that is
-/// [`STRICT`].
-struct Loop<T, const OP: usize> {
+unsafe fn vectorized<T: Combine, const OP: usize>(
     target: *mut T,
     origin: *const T,
     count: usize,
+    strides: &Strides,
+) {
+    if count == 1 {
+        // SAFETY: the caller's promises, passed on.
+        strides.for_each(target, origin, |target, origin| unsafe {
+            combine::<T, OP>(target, origin, 1)
+        });
+    } else {
+        Arch::new().dispatch(Loop::<T, OP> { target, origin, count, strides });
+    }
 }
 
-impl<T: Combine, const OP: usize> Loop<T, OP> {
-    #[inline(always)]
-    fn run(self) {
-        for i in 0..self.count {
-            // SAFETY: both ranges hold `count` elements. A peer may be reading or putting to the
-            // same bytes, which can change the values but not their validity.
-            unsafe {
-                let (target, origin) = (self.target.add(i), self.origin.add(i));
-                if STRICT {
-                    target.write(target.read().combine(Op::ALL[OP], origin.read()));
-                } else {
-                    let origin = origin.read_unaligned();
-                    target.write_unaligned(target.read_unaligned().combine(Op::ALL[OP], origin));
+/// Combines `count` elements, which are aligned if that is [`STRICT`].
+#[inline(always)]
+unsafe fn combine<T: Combine, const OP: usize>(target: *mut T, origin: *const T, count: usize) {
+    for i in 0..count {
+        // SAFETY: both ranges hold `count` elements. A peer may be reading or putting to the
+        // same bytes, which can change the values but not their validity.
+        unsafe {
+            let (target, origin, op) = (target.add(i), origin.add(i), Op::ALL[OP]);
+            if STRICT {
+                target.write(target.read().combine(op, origin.read()));
+            } else {
+                let (old, origin) = (target.read_unaligned(), origin.read_unaligned());
+                if old.is_changed(op, origin) {
+                    target.write_unaligned(old.combine(op, origin));
                 }
             }
         }
     }
 }
 
-impl<T: Combine, const OP: usize> WithSimd for Loop<T, OP> {
+/// Made only from blocks that a [`Kernel`]'s caller vouches for.
+struct Loop<'a, T, const OP: usize> {
+    target: *mut T,
+    origin: *const T,
+    count: usize,
+    strides: &'a Strides,
+}
+
+impl<T: Combine, const OP: usize> WithSimd for Loop<'_, T, OP> {
     type Output = ();
 
     /// Inlined into a function that enables the CPU's widest vectors, which the compiler then uses.
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) {
-        self.run();
+        let Self { target, origin, count, strides } = self;
+        // SAFETY: see the type.
+        strides.for_each(
+            target,
+            origin,
+            #[inline(always)]
+            |target, origin| unsafe { combine::<T, OP>(target, origin, count) },
+        );
     }
 }
 
@@ -258,6 +333,15 @@ pub unsafe trait Float:
     const REAL: Element;
     /// The element type of a real and an imaginary part.
     const COMPLEX: Element;
+
+    /// The product of two complex numbers.
+    #[inline(always)]
+    fn complex_product(
+        Complex { re: a, im: b }: Complex<Self>,
+        Complex { re: c, im: d }: Complex<Self>,
+    ) -> Complex<Self> {
+        Complex { re: a * c - b * d, im: a * d + b * c }
+    }
 }
 
 // SAFETY: four bytes, all of them significant.
@@ -311,7 +395,7 @@ unsafe impl<T: Float> Combine for Complex<T> {
         let (Self { re: a, im: b }, Self { re: c, im: d }) = (self, origin);
         match op {
             Op::Sum => Self { re: a + c, im: b + d },
-            Op::Prod => Self { re: a * c - b * d, im: a * d + b * c },
+            Op::Prod => T::complex_product(self, origin),
             _ => origin,
         }
     }
@@ -337,7 +421,12 @@ unsafe impl<V: Combine + PartialOrd, I: Combine + PartialOrd> Combine for Pair<V
 
     #[inline(always)]
     fn combine(self, op: Op, origin: Self) -> Self {
-        if displaces(op, (origin.0, origin.1), (self.0, self.1)) { origin } else { self }
+        if self.is_changed(op, origin) { origin } else { self }
+    }
+
+    #[inline(always)]
+    fn is_changed(self, op: Op, origin: Self) -> bool {
+        displaces(op, (origin.0, origin.1), (self.0, self.1))
     }
 }
 
@@ -363,10 +452,9 @@ unsafe impl Combine for ShortPair {
 /// Whether the pair `new` takes the place of `old`.
 #[inline(always)]
 fn displaces<V: PartialOrd, I: PartialOrd>(op: Op, new: (V, I), old: (V, I)) -> bool {
-    let wins_tie = new.0 == old.0 && new.1 < old.1;
     match op {
-        Op::MinLoc => new.0 < old.0 || wins_tie,
-        Op::MaxLoc => new.0 > old.0 || wins_tie,
+        Op::MinLoc => new.0 <= old.0 && (new.0 < old.0 || new.1 < old.1),
+        Op::MaxLoc => new.0 >= old.0 && (new.0 > old.0 || new.1 < old.1),
         _ => true,
     }
 }

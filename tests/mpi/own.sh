@@ -23,7 +23,7 @@ semantics() {
     for program in operations windows communicators; do
         own "$program" 3 "$good"
     done
-    for program in memory hints attributes errors datatypes type_uses reductions requests threads \
+    for program in memory hints attributes errors datatypes type_uses reuse reductions requests threads \
         many_windows progress crowded variables; do
         own "$program" 2 "$good"
     done

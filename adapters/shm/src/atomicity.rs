@@ -9,30 +9,61 @@ use farside_core::transfer::{Action, Piece};
 
 use crate::Result;
 use crate::latch::Held;
-use crate::stripes::{STRIPE, Stripes, stripe_of};
+use crate::stripes::{STRIPE, Set, Stripes, stripe_of};
+
+/// Pieces shorter than this keep the locks that earlier ones took.
+const SHORT: u64 = 512;
 
 impl Stripes {
     /// Prepares process `pid` to take these locks.
     #[inline(always)]
     pub(crate) fn grip(&self, pid: u32) -> Grip<'_> {
-        Grip { stripes: self, pid, held: Cell::new(None) }
+        Grip { stripes: self, pid, held: Cell::new(0) }
     }
 }
 
-/// Holds at most one of a process's locks, and keeps it until another is needed, so that a run of
-/// small accumulates pays for one. Drop it before waiting for anything else.
+/// Keeps the locks that it has taken, so that many small accumulates pay for few. It lets go of all
+/// before it waits for one. Drop it before waiting for anything else.
 pub(crate) struct Grip<'a> {
     stripes: &'a Stripes,
     pid: u32,
-    held: Cell<Option<Held<'a>>>,
+    held: Cell<Set>,
+}
+
+impl Drop for Grip<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.let_go();
+    }
 }
 
 impl Grip<'_> {
     #[inline(always)]
-    fn hold(&self, address: u64) -> Result<()> {
-        let kept = self.held.take().filter(|held| self.stripes.covers(held, address));
-        self.held.set(Some(kept.map_or_else(|| self.stripes.lock(address, self.pid), Ok)?));
+    fn let_go(&self) {
+        self.stripes.release(self.held.replace(0));
+    }
+
+    /// Holds the lock for `address`, and unless `keeping` no other.
+    #[inline(always)]
+    fn hold(&self, address: u64, keeping: bool) -> Result<()> {
+        let wanted = Stripes::set_of(address);
+        if self.held.get() & wanted == 0 {
+            if !keeping {
+                self.let_go();
+            }
+            let taken =
+                self.stripes.try_lock(address, self.pid).map_or_else(|| self.wait(address), Ok);
+            std::mem::forget(taken?);
+            self.held.set(self.held.get() | wanted);
+        }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait(&self, address: u64) -> Result<Held<'_>> {
+        self.let_go();
+        self.stripes.lock(address, self.pid)
     }
 
     /// Applies each run of elements that begin in one stripe under that stripe's lock.
@@ -48,7 +79,7 @@ impl Grip<'_> {
         while let Some(address) = cutter.next_byte() {
             let part = cutter.take_within(stripe_of(address, action.unit()));
             let part = part.expect("an element that begins in the stripe fits");
-            self.hold(address)?;
+            self.hold(address, part.bytes() < SHORT)?;
             // SAFETY: the promise made to `apply`.
             unsafe { apply::piece(action, kernel, &part.shifted(distance)) };
         }
@@ -69,11 +100,12 @@ impl Grip<'_> {
         distance: u64,
     ) -> Result<()> {
         if action.kind.is_atomic() {
-            if piece.count != 1 || piece.target.start % STRIPE + piece.len > STRIPE {
+            let first = piece.target.start - piece.target.start % STRIPE;
+            if !piece.lies_within(first..first + STRIPE) {
                 // SAFETY: the caller's promise, passed on.
                 return unsafe { self.apply_by_stripes(action, kernel, *piece, distance) };
             }
-            self.hold(piece.target.start)?;
+            self.hold(piece.target.start, piece.bytes() < SHORT)?;
         }
         // SAFETY: as above.
         unsafe { apply::piece(action, kernel, &piece.shifted(distance)) };

@@ -21,7 +21,7 @@ pub(crate) fn fits(address: u64, size: u64) -> bool {
 /// Asks for the cache line at `address` in order to write it. A load would get a shared copy, and
 /// the store after it would have to wait a second time.
 #[inline(always)]
-pub(crate) fn prefetch_to_write(address: *const u8) {
+fn prefetch_to_write(address: *const u8) {
     // SAFETY: a prefetch never faults, and changes nothing that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -73,7 +73,7 @@ pub unsafe fn fetch_and_op(
         } else {
             prefetch_to_write(target);
             word.update(SeqCst, SeqCst, |mut value| {
-                kernel((&raw mut value).cast(), origin, size_of::<Word>());
+                kernel((&raw mut value).cast(), origin, size_of::<Word>(), None);
                 value
             })
         };

@@ -29,7 +29,7 @@ impl Latch {
     /// Takes the latch for process `pid`, if it is free.
     #[inline(always)]
     pub(crate) fn try_lock(&self, pid: u32) -> Option<Held<'_>> {
-        // Acquires the Release in `Held::drop`. SeqCst for the sake of `pass`.
+        // Acquires the store in `release`. SeqCst for the sake of `pass`.
         self.0.compare_exchange(0, pid, SeqCst, Relaxed).ok().map(|_| Held(self))
     }
 
@@ -71,10 +71,17 @@ impl Latch {
         closed.ok().map(|pass| (Held(self), pass))
     }
 
+    /// Releases a latch whose guard the caller has forgotten.
+    #[inline(always)]
+    pub(crate) fn release(&self) {
+        // Publishes the holder's accesses to the next `try_lock` or `is_free`.
+        self.0.store(0, Release);
+    }
+
     /// Whether nobody holds it just now.
     #[inline(always)]
     pub(crate) fn is_free(&self) -> bool {
-        // Pairs with the Release in `Held::drop`: the last holder's accesses are over.
+        // Pairs with the store in `release`: the last holder's accesses are over.
         self.0.load(Acquire) == 0
     }
 
@@ -106,16 +113,11 @@ impl Held<'_> {
         // Publishes the holder's accesses to `state` and `try_close`.
         std::mem::ManuallyDrop::new(self).0.0.store(pass, Release);
     }
-    #[inline(always)]
-    pub(crate) fn is_on(&self, latch: &Latch) -> bool {
-        std::ptr::eq(self.0, latch)
-    }
 }
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Publishes the holder's accesses to the next `try_lock` or `is_free`.
-        self.0.0.store(0, Release);
+        self.0.release();
     }
 }

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_core::Error as Refusal;
 use farside_core::kernel::Kernel;
 use farside_core::region::{self, Region};
-use farside_core::transfer::{Action, Piece, Walkable};
+use farside_core::transfer::{Action, Piece, Step, Walkable};
 use farside_core::window::Handle;
 
 use crate::atomicity::Grip;
@@ -269,27 +269,45 @@ impl Part {
         offset: u64,
         pieces: &impl Walkable,
     ) -> Result<()> {
-        if let Some(distance) = distance {
-            let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
-            stats::DIRECT.add(1);
-            pieces.try_each(
-                self.base.wrapping_add(offset),
-                #[inline(always)]
-                move |piece| {
-                    // SAFETY: the promises made to `operate`.
-                    unsafe { self.direct(grip, action, kernel, piece, distance) }
-                },
-            )
-        } else {
-            let mut sender = self.sender()?;
-            pieces.try_each(
-                offset,
-                #[inline(always)]
-                move |piece| {
-                    // SAFETY: as above.
-                    unsafe { sender.send(self.handle, self.rank, action, piece) }
-                },
-            )
+        let address = self.base.wrapping_add(offset);
+        // SAFETY: the promises made to `operate`.
+        unsafe {
+            match distance {
+                Some(distance) if !action.kind.is_atomic() => {
+                    stats::DIRECT.add(1);
+                    pieces.copy(action.kind, address.wrapping_add(distance));
+                    Ok(())
+                }
+                Some(distance) => {
+                    let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
+                    stats::DIRECT.add(1);
+                    pieces.try_each_packed(
+                        address,
+                        false,
+                        #[inline(always)]
+                        move |step| match step {
+                            Step::Piece(piece) => {
+                                self.direct(grip, action, kernel, piece, distance)
+                            }
+                            Step::Settle => Ok(()),
+                        },
+                    )
+                }
+                None => {
+                    let mut sender = self.sender()?;
+                    pieces.try_each_packed(
+                        offset,
+                        true,
+                        #[inline(always)]
+                        move |step| match step {
+                            Step::Piece(piece) => {
+                                sender.send(self.handle, self.rank, action, piece)
+                            }
+                            Step::Settle => sender.settle(self.handle, self.rank),
+                        },
+                    )
+                }
+            }
         }
     }
 

@@ -26,13 +26,18 @@ use crate::latch::{ALL, Held, Latch, PASS};
 use crate::wait::{self, Manner};
 use crate::{Error, Line, Result, stats};
 
+/// Has a bit for each of some locks.
+pub(crate) type Set = u64;
+
 /// The bytes under one lock: enough that a long accumulate spends little on locking.
 pub(crate) const STRIPE: u64 = 16 << 10;
-const LOCKS: usize = 64;
+const LOCKS: usize = Set::BITS as usize;
 /// The most processes that visit one owner. Any others take the locks.
 const BENCHES: usize = 256;
 /// The accumulates in a row that open a stripe.
 const STREAK: u32 = 256;
+/// The longest rest between two looks at a lock: about half a microsecond.
+const MOST_PAUSES: u32 = 32;
 /// A closing interrupts every rank of the node. So for each, and for each visiting process, nothing
 /// opens for this long, which holds the node to about 4,000 a second.
 const PAUSE: Duration = Duration::from_micros(250);
@@ -93,13 +98,22 @@ impl Stripes {
         &self.stripes[(address / STRIPE) as usize % LOCKS]
     }
 
-    /// Whether `held` is the lock for an element that begins at `address`.
+    /// The lock for an element that begins at `address`.
     #[inline(always)]
-    pub(crate) fn covers(&self, held: &Held<'_>, address: u64) -> bool {
-        held.is_on(&self.at(address).latch)
+    pub(crate) fn set_of(address: u64) -> Set {
+        1 << (address / STRIPE % LOCKS as u64)
     }
 
-    /// Takes that lock for process `pid`, if that needs no waiting.
+    /// Releases locks whose guards the caller has forgotten.
+    #[inline(always)]
+    pub(crate) fn release(&self, mut locks: Set) {
+        while locks != 0 {
+            self.stripes[locks.trailing_zeros() as usize].latch.release();
+            locks &= locks - 1;
+        }
+    }
+
+    /// Takes the lock for `address` for process `pid`, if that needs no waiting.
     #[inline(always)]
     pub(crate) fn try_lock(&self, address: u64, pid: u32) -> Option<Held<'_>> {
         let stripe = self.at(address);
@@ -116,7 +130,12 @@ impl Stripes {
     #[inline(never)]
     fn contend(&self, address: u64, pid: u32) -> Result<Held<'_>> {
         let (latch, mut taken) = (&self.at(address).latch, None);
+        let mut pauses = 0;
         let take = || {
+            // Each look takes the line from the holder, and each turn the data too. Looking seldom
+            // lets both stay for several operations.
+            (0..pauses).for_each(|_| std::hint::spin_loop());
+            pauses = (2 * pauses + 4).min(MOST_PAUSES);
             taken = match latch.try_close(pid) {
                 Some((held, pass)) => Some(self.evict(held, pass)),
                 None => latch.is_free().then(|| self.try_lock(address, pid)).flatten().map(Ok),

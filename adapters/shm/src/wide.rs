@@ -21,7 +21,7 @@ pub const KERNELS: &Kernels = &Kernels::PORTABLE
 
 /// Defines a float from its bits, its value for comparisons, and its arithmetic.
 macro_rules! float {
-    ($name:ident($bits:ty), $real:ident, $complex:ident, $value:expr, $arithmetic:ident) => {
+    ($name:ident($bits:ty), $real:ident, $complex:ident, $value:expr, $arithmetic:ident $(, $product:ident)?) => {
         #[derive(Clone, Copy)]
         #[repr(transparent)]
         struct $name($bits);
@@ -30,6 +30,12 @@ macro_rules! float {
         unsafe impl Float for $name {
             const REAL: Element = Element::$real;
             const COMPLEX: Element = Element::$complex;
+            $(
+                #[inline(always)]
+                fn complex_product(a: Complex<Self>, b: Complex<Self>) -> Complex<Self> {
+                    $product(a, b)
+                }
+            )?
         }
 
         impl PartialEq for $name {
@@ -116,6 +122,33 @@ macro_rules! x87 {
     }};
 }
 
+/// The six operations in one, so that only their results pass through memory.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn x87_product(mut left: Complex<LongDouble>, right: Complex<LongDouble>) -> Complex<LongDouble> {
+    // SAFETY: as in `x87`, for both parts of each local.
+    unsafe {
+        std::arch::asm!(
+            "fld tbyte ptr [{l}]", "fld tbyte ptr [{l} + 16]", "fld tbyte ptr [{r}]", "fld tbyte ptr [{r} + 16]",
+            // From the top: d, c, b, a. First ac - bd, and then ad + bc.
+            "fld st(3)", "fmul st, st(2)", "fld st(3)", "fmul st, st(2)", "fsubp st(1), st",
+            "fstp tbyte ptr [{l}]",
+            "fmulp st(3), st", "fmulp st(1), st", "faddp st(1), st",
+            "fstp tbyte ptr [{l} + 16]",
+            l = in(reg) &raw mut left, r = in(reg) &raw const right,
+            out("st(0)") _, out("st(1)") _, out("st(2)") _, out("st(3)") _,
+            out("st(4)") _, out("st(5)") _, out("st(6)") _, out("st(7)") _,
+            options(nostack),
+        );
+        let reread = |part: &LongDouble| {
+            let halves = std::ptr::from_ref(part).cast::<u64>();
+            let exponent = halves.add(1).cast::<u16>().read_volatile();
+            LongDouble(u128::from(exponent) << 64 | u128::from(halves.read_volatile()))
+        };
+        Complex { re: reread(&left.re), im: reread(&left.im) }
+    }
+}
+
 /// An integer that orders as a float does whose sign is bit `SIGN`, unless that is not a number.
 #[inline(always)]
 fn rank<const SIGN: u32, const INFINITY: u128>(bits: u128) -> Option<i128> {
@@ -129,7 +162,14 @@ float!(F128(u128), F128, ComplexF128, rank::<127, { 0x7fff << 112 }>, quad);
 
 // Ten bytes of x87 extended precision, whose leading bit is stored, and six of padding.
 #[cfg(target_arch = "x86_64")]
-float!(LongDouble(u128), LongDouble, ComplexLongDouble, rank::<79, { 0xffff << 63 }>, x87);
+float!(
+    LongDouble(u128),
+    LongDouble,
+    ComplexLongDouble,
+    rank::<79, { 0xffff << 63 }>,
+    x87,
+    x87_product
+);
 
 // On 64-bit Arm and RISC-V, `long double` is quad precision.
 #[cfg(not(target_arch = "x86_64"))]
@@ -154,7 +194,14 @@ mod tests {
         for (&a, &b) in values.iter().flat_map(|a| values.iter().map(move |b| (a, b))) {
             let (x, y) = (wrap(a.to_bits()), wrap(b.to_bits()));
             assert_eq!(x.partial_cmp(&y), a.partial_cmp(&b), "{a} against {b}");
-            for (found, model) in [(x + y, a + b), (x - y, a - b), (x * y, a * b)] {
+            let Complex { re, im } =
+                F::complex_product(Complex { re: x, im: y }, Complex { re: y, im: y * x });
+            let d = (b * a).value;
+            let product =
+                [(re, (a * b).value - (b * d).value), (im, (a * d).value + (b * b).value)];
+            for (found, model) in
+                [(x + y, a + b), (x - y, a - b), (x * y, a * b)].into_iter().chain(product)
+            {
                 let (found, model) = (M::from_bits(bits(found)), model.value);
                 assert!(
                     found.bitwise_eq(model) || (found.is_nan() && model.is_nan()),

@@ -1,6 +1,7 @@
 //! Compiles layouts from smaller ones.
 
-use super::{FOLLOWING, Footprint, Layout, MAX_DEPTH, Node, View};
+use super::table::{Entry, PER_NODE};
+use super::{END, FEW, Footprint, Layout, MAX_DEPTH, Node, Run, View};
 use crate::window::Storage;
 use crate::{Element, Error};
 
@@ -59,25 +60,48 @@ impl<S: Storage<Node>> Layout<S> {
     }
 }
 
-/// Builds one list of nodes. All of it inlines, so that its state stays in registers.
+/// A run of fewer blocks than this is listed among its neighbours, where a loop would be slower.
+const SHORT_RUN: u64 = 8;
+
+/// Builds one list of nodes. Blocks gather in a run, short runs in a table, and tables and longer
+/// runs in the list; each stage holds its newest back.
 struct Builder<'a, 's, S> {
     nodes: &'s mut S,
-    /// The first and last stored nodes of the list.
-    ends: Option<(u32, u32)>,
-    /// The list's newest node, held back because the next may merge with it.
+    /// It has no blocks at first, and after a part that is no run.
+    run: Run,
+    /// The node of the table being filled, if it has entries, and those not yet stored.
+    table: Node,
+    entries: [Entry; PER_NODE],
+    /// The length of that table's first block.
+    first_len: u64,
+    /// The list's newest node, and the first and last of those stored.
     newest: Option<Node>,
+    ends: Option<(u32, u32)>,
     /// The nodes most recently copied in, and where to. Parts that repeat share one copy, so
     /// that nesting does not multiply the size.
     imported: (&'a [Node], u32),
     footprint: Footprint,
+    blocks: u64,
     element: Option<Element>,
     depth: u8,
 }
 
 impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
     fn new(nodes: &'s mut S) -> Self {
-        let (imported, footprint) = ((&[][..], 0), Footprint::default());
-        Self { nodes, ends: None, newest: None, imported, footprint, element: None, depth: 0 }
+        Self {
+            nodes,
+            run: Run::default(),
+            table: Node::block(0),
+            entries: Default::default(),
+            first_len: 0,
+            newest: None,
+            ends: None,
+            imported: (&[], 0),
+            footprint: Footprint::default(),
+            blocks: 0,
+            element: None,
+            depth: 0,
+        }
     }
 
     #[inline(always)]
@@ -95,52 +119,124 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             };
             self.element = self.element.filter(|&element| Some(element) == part.element);
         }
-        if added.size == 0 {
-            return Ok(());
-        }
-
-        let root = if part.root.len == 0 { self.import(part)? } else { part.root };
-        let (mut node, depth) = match root.repeated(count, part.extent) {
-            Some(node) => (node, part.depth),
-            None => {
-                let body = Node::list(self.store(root)?);
-                (Node { count, stride: part.extent, ..body }, part.depth + 1)
-            }
-        };
         // The footprint shows that every byte's offset fits, so wrapping sums come out right.
-        node.offset = node.offset.wrapping_add(offset);
-        self.depth = self.depth.max(depth);
-
-        match self.newest.map(|newest| (newest, merge(newest, node))) {
-            Some((_, Some(merged))) => node = merged,
-            Some((newest, None)) => self.link(newest)?,
-            None => {}
+        match part.single_run(count) {
+            Some(run) => self.add_run(Run { offset: run.offset.wrapping_add(offset), ..run }),
+            None if added.size == 0 => Ok(()),
+            None => self.add_nested(offset, count, &{ part }),
         }
-        self.newest = Some(node);
-        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_nested(&mut self, offset: i64, count: u64, part: &View<'a>) -> Result<(), Error> {
+        if part.blocks(count) <= FEW {
+            let shifted = |run: Run| Run { offset: run.offset.wrapping_add(offset), ..run };
+            return part.cursor(count).try_for_each(|run| self.add_run(shifted(run)));
+        }
+        self.end_run()?;
+        self.end_table()?;
+        let part = Layout { root: self.import(part)?, ..*part };
+        let (node, depth) = match part.repeated(count) {
+            Some(node) => (node, part.depth),
+            None => (part.looped(self.store_node(part.root)?, count), part.depth + 1),
+        };
+        self.depth = self.depth.max(depth);
+        self.blocks = self.blocks.saturating_add(part.blocks(count));
+        self.link(Node { offset: node.offset.wrapping_add(offset), ..node })
     }
 
     /// Copies a part's nodes in, and returns its root as it reads here.
-    #[inline(always)]
-    fn import(&mut self, part: View<'a>) -> Result<Node, Error> {
-        let moved = |node: Node, by: u32| {
-            let shift = |index| if index >= FOLLOWING { index } else { index + by };
-            Node { first: shift(node.first), next: shift(node.next), ..node }
-        };
-        if !core::ptr::eq(part.nodes, self.imported.0) {
-            let by = self.nodes.as_ref().len() as u32;
-            for &node in part.nodes {
-                self.store(moved(node, by))?;
-            }
-            self.imported = (part.nodes, by);
+    fn import(&mut self, part: &View<'a>) -> Result<Node, Error> {
+        if !part.nodes.is_empty() && !core::ptr::eq(part.nodes, self.imported.0) {
+            self.imported = (part.nodes, self.nodes.as_ref().len() as u32);
+            part.nodes.iter().try_for_each(|&node| self.store(node).map(drop))?;
         }
-        Ok(moved(part.root, self.imported.1))
+        Ok(Node { first: part.root.first + self.imported.1, ..part.root })
+    }
+
+    #[inline(always)]
+    fn add_run(&mut self, run: Run) -> Result<(), Error> {
+        self.run = match merge(self.run, run) {
+            Some(merged) => merged,
+            None => self.end_run().map(|()| run)?,
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self) -> Result<(), Error> {
+        let run = core::mem::take(&mut self.run);
+        if run.count >= SHORT_RUN || run.len > i32::MAX as u64 / 2 {
+            return self.link_run(run);
+        }
+        self.blocks = self.blocks.saturating_add(run.count);
+        (0..run.count as i64).try_for_each(|i| {
+            self.list(run.offset.wrapping_add(run.stride.wrapping_mul(i)), run.len)
+        })
+    }
+
+    #[inline(never)]
+    fn link_run(&mut self, Run { offset, len, count, stride }: Run) -> Result<(), Error> {
+        self.end_table()?;
+        self.blocks = self.blocks.saturating_add(count);
+        self.link(Node { offset, count, stride, ..Node::block(len) })
+    }
+
+    /// Adds a block to the table, or begins another with it.
+    #[inline(always)]
+    fn list(&mut self, offset: i64, len: u64) -> Result<(), Error> {
+        let near = i32::try_from(offset.wrapping_sub(self.table.offset)).is_ok();
+        if self.table.entries == 0 || !near || self.table.len + len > i32::MAX as u64 {
+            self.end_table()?;
+            let (first, flags) = (self.nodes.as_ref().len() as u32, Node::TABLE | Node::UNIFORM);
+            (self.table, self.first_len) = (Node { offset, first, flags, ..Node::block(0) }, len);
+        }
+        self.push_entry(offset.wrapping_sub(self.table.offset) as i32, false)?;
+        self.table.flags &= if len == self.first_len { !0 } else { !Node::UNIFORM };
+        self.table.len += len;
+        self.table.entries += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push_entry(&mut self, offset: i32, last: bool) -> Result<(), Error> {
+        let slot = self.table.entries as usize % PER_NODE;
+        self.entries[slot] = Entry([offset, self.table.len as i32]);
+        if last || slot == PER_NODE - 1 {
+            self.store(bytemuck::cast(self.entries))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn end_table(&mut self) -> Result<(), Error> {
+        let node = match self.table.entries {
+            0 => return Ok(()),
+            1 => Node { offset: self.table.offset, ..Node::block(self.table.len) },
+            _ => self.push_entry(0, true).map(|()| self.table)?,
+        };
+        self.table.entries = 0;
+        self.link(node)
+    }
+
+    /// Adds a node to the list. No table is being filled.
+    fn link(&mut self, node: Node) -> Result<(), Error> {
+        let Some(previous) = self.newest.replace(node) else { return Ok(()) };
+        let index = self.store_node(previous)?;
+        let (first, last) = self.ends.unwrap_or((index, index));
+        self.nodes.as_mut()[last as usize].next = if last == index { END } else { index - last };
+        self.ends = Some((first, index));
+        Ok(())
+    }
+
+    fn store_node(&mut self, node: Node) -> Result<u32, Error> {
+        self.store(node.relative(self.nodes.as_ref().len() as u32))
     }
 
     #[inline(always)]
     fn store(&mut self, node: Node) -> Result<u32, Error> {
         // Half the range of an index, so that shifting one cannot overflow.
-        const LIMIT: usize = FOLLOWING as usize / 2;
+        const LIMIT: usize = END as usize / 2;
         let index = self.nodes.as_ref().len();
         if index == LIMIT || self.nodes.push(node).is_err() {
             return Err(Error::Full { what: "layout blocks", limit: index });
@@ -149,60 +245,44 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
     }
 
     #[inline(always)]
-    fn link(&mut self, node: Node) -> Result<(), Error> {
-        // Any two blocks of one length make a stride, but a loop of two is slower than none.
-        if node.len != 0 && node.count == 2 {
-            let first = Node { offset: node.offset, ..Node::bytes(node.len) };
-            self.link_one(first)?;
-            return self.link_one(Node { offset: node.offset.wrapping_add(node.stride), ..first });
-        }
-        self.link_one(node)
-    }
-
-    #[inline(always)]
-    fn link_one(&mut self, node: Node) -> Result<(), Error> {
-        let index = self.store(node)?;
-        let (first, last) = self.ends.unwrap_or((index, index));
-        if last != index {
-            self.nodes.as_mut()[last as usize].next =
-                if last + 1 == index { FOLLOWING } else { index };
-        }
-        self.ends = Some((first, index));
-        Ok(())
-    }
-
-    #[inline(always)]
     fn finish(mut self) -> Result<Layout<()>, Error> {
-        let mut root = self.newest.unwrap_or(Node::bytes(0));
+        if self.table.entries == 0 && self.run.count != 0 {
+            self.link_run(self.run)?;
+        } else {
+            self.end_run()?;
+            self.end_table()?;
+        }
+        let mut root = self.newest.unwrap_or(Node::block(0));
         if let Some((first, _)) = self.ends {
+            // That stores the last node.
+            root = Node::list(first, self.footprint.size);
             self.link(root)?;
-            root = Node::list(first);
             self.depth += 1;
         }
         if usize::from(self.depth) > MAX_DEPTH {
             return Err(Error::LayoutTooDeep { limit: MAX_DEPTH });
         }
-        let Self { footprint, element, depth, .. } = self;
+        let Self { footprint, blocks, element, depth, .. } = self;
         let extent = i64::try_from(footprint.span()).map_err(|_| Error::LayoutOverflow)?;
-        Ok(Layout { nodes: (), root, footprint, extent, element, depth })
+        Ok(Layout { nodes: (), root, footprint, extent, blocks, element, depth })
     }
 }
 
-/// One node for `a` and then the single block `b`, if `b` lengthens it or continues its stride.
+/// One run for `a` and then the single block `b`, if `b` lengthens it or continues its stride.
 #[inline(always)]
-fn merge(a: Node, b: Node) -> Option<Node> {
-    if a.len == 0 || b.len == 0 || b.count != 1 {
+fn merge(a: Run, b: Run) -> Option<Run> {
+    if a.count == 0 || b.count != 1 {
         return None;
     }
     let distance = b.offset.checked_sub(a.offset)?;
     if a.count == 1 && distance == a.len as i64 {
-        Some(Node { len: a.len + b.len, ..a })
+        Some(Run { len: a.len + b.len, ..a })
     } else if a.len != b.len {
         None
     } else if a.count == 1 {
-        Some(Node { count: 2, stride: distance, ..a })
+        Some(Run { count: 2, stride: distance, ..a })
     } else {
         let continues = a.stride.checked_mul(a.count as i64) == Some(distance);
-        continues.then_some(Node { count: a.count + 1, ..a })
+        continues.then_some(Run { count: a.count + 1, ..a })
     }
 }

@@ -1,6 +1,11 @@
-//! Walks a layout, one strided run at a time.
+//! Walks a layout, and can pause after any number of bytes.
 
-use super::{END, FOLLOWING, MAX_DEPTH, Node, View};
+use super::table::{self, Entry};
+use super::{Body, END, FEW, MAX_DEPTH, Node, View};
+
+/// In place of an index: the layout's root, and the loop over its copies.
+const ROOT: u32 = END - 1;
+const COPIES: u32 = END - 2;
 
 /// `count` blocks of `len` bytes, `stride` apart, from `offset`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,16 +17,60 @@ pub struct Run {
     pub stride: i64,
 }
 
-impl Node {
-    /// The loop, in a list that begins at `base`.
+/// The blocks in one repeat of a [`Stretch`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pattern<'a> {
+    Even(Run),
+    /// The entries, with the one after them, and whether their lengths are all the same.
+    Listed(&'a [Entry], bool),
+}
+
+/// `count` repeats of a pattern of `size` bytes, `stride` apart, from `offset`.
+///
+/// A pattern of several blocks repeats only if the repeats do not overlap. It can then be taken by
+/// columns, each of which is a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stretch<'a> {
+    pub(crate) offset: i64,
+    pub(crate) count: u64,
+    pub(crate) stride: i64,
+    pub(crate) size: u64,
+    pub(crate) pattern: Pattern<'a>,
+}
+
+impl Stretch<'_> {
     #[inline(always)]
-    fn run(&self, base: i64) -> Run {
-        Run {
-            offset: base.wrapping_add(self.offset),
-            len: self.len,
-            count: self.count,
-            stride: self.stride,
+    fn of(Run { offset, len, count, stride }: Run) -> Self {
+        let pattern = Pattern::Even(Run { offset: 0, len, count: 1, stride: 0 });
+        Self { offset, count, stride, size: len, pattern }
+    }
+
+    #[inline(always)]
+    pub(crate) fn columns(&self) -> usize {
+        match self.pattern {
+            Pattern::Even(run) => run.count as usize,
+            Pattern::Listed(entries, _) => entries.len() - 1,
         }
+    }
+
+    /// A column, and the bytes that come before it in the pattern.
+    #[inline(always)]
+    pub(crate) fn column(&self, index: usize) -> (Run, u64) {
+        let (offset, len, before) = match self.pattern {
+            Pattern::Even(Run { offset, len, stride, .. }) => {
+                (offset.wrapping_add(stride.wrapping_mul(index as i64)), len, len * index as u64)
+            }
+            Pattern::Listed(entries, _) => {
+                let (entry, next) = (entries[index], entries[index + 1]);
+                (
+                    entry.offset(),
+                    next.before() - entry.before(),
+                    entry.before() - entries[0].before(),
+                )
+            }
+        };
+        let Self { count, stride, .. } = *self;
+        (Run { offset: self.offset.wrapping_add(offset), len, count, stride }, before)
     }
 }
 
@@ -30,11 +79,10 @@ impl Node {
 struct Frame {
     /// Where the current repeat begins.
     offset: i64,
-    stride: i64,
     /// The repeats after this one.
     left: u64,
-    first: u32,
-    /// The list's next node.
+    /// The loop's node, and the list's next one.
+    node: u32,
     at: u32,
 }
 
@@ -42,81 +90,200 @@ struct Frame {
 #[derive(Clone, Debug)]
 pub struct Cursor<'a> {
     nodes: &'a [Node],
-    /// The next copy.
     root: Node,
-    copies: u64,
-    extent: i64,
-    stack: heapless::Vec<Frame, MAX_DEPTH>,
+    copies: Node,
+    /// What is left of the innermost loop, and where that came from.
+    node: Node,
+    index: u32,
+    /// The bytes already taken from its first repeat, and in a table the whole entries.
+    taken: u64,
+    entry: usize,
+    stack: heapless::Vec<Frame, { MAX_DEPTH + 1 }>,
 }
 
 impl<'a> View<'a> {
     /// Walks `count` copies. Their [footprint](super::Footprint::repeated) must exist.
     #[inline(always)]
     pub fn cursor(&self, count: u64) -> Cursor<'a> {
-        let (root, copies) = self.copies(count);
-        Cursor { nodes: self.nodes, root, copies, extent: self.extent, stack: heapless::Vec::new() }
+        let mut cursor = Cursor::empty();
+        cursor.restart(self, count);
+        cursor
     }
 
     /// Whether `other` is this same layout. Equal ones that were compiled apart may not be.
     #[inline]
     pub fn is(&self, other: &Self) -> bool {
-        let same_nodes = self.root.len != 0 || core::ptr::eq(self.nodes, other.nodes);
+        let same_nodes = self.root.body() == Body::Block || core::ptr::eq(self.nodes, other.nodes);
         self.root == other.root && self.extent == other.extent && same_nodes
     }
 
     /// The only run of `count` copies, if they make just one.
-    #[inline]
+    #[inline(always)]
     pub fn single_run(&self, count: u64) -> Option<Run> {
-        let (node, copies) = self.copies(count);
-        (copies == 1 && node.len != 0).then(|| node.run(0))
-    }
-
-    /// A node, and how many times it must be walked to give `count` copies.
-    #[inline]
-    fn copies(&self, count: u64) -> (Node, u64) {
-        if count == 0 || self.footprint.size == 0 {
-            return (self.root, 0);
-        }
-        self.root.repeated(count, self.extent).map_or((self.root, count), |root| (root, 1))
+        let plain = self.root.body() == Body::Block && self.root.len != 0 && count != 0;
+        plain.then(|| self.repeated(count))?.map(|node| node.run())
     }
 }
 
 impl<'a> Cursor<'a> {
-    /// Calls `visit` on each remaining run until it fails, faster than iterating: within a list of
-    /// plain blocks the walk stays in registers.
-    #[inline(always)]
-    pub fn try_each<E>(&mut self, mut visit: impl FnMut(Run) -> Result<(), E>) -> Result<(), E> {
-        while let Some(mut run) = self.next() {
-            let (base, from) = self.stack.last().map_or((0, END), |frame| (frame.offset, frame.at));
-            let (nodes, mut at) = (self.nodes, from);
-            loop {
-                visit(run)?;
-                let Some(node) =
-                    nodes.get(at as usize).filter(|node| node.len != 0 && node.next == FOLLOWING)
-                else {
-                    break;
-                };
-                (run, at) = (node.run(base), at + 1);
-            }
-            if let Some(frame) = self.stack.last_mut() {
-                frame.at = at;
-            }
-        }
-        Ok(())
-    }
+    /// The bytes of a layout that one stretch of columns spans, so that they stay in the cache.
+    const BAND: u64 = 16 << 10;
+    /// From this length, blocks gain nothing from being taken by columns.
+    const LONG: u64 = 256;
 
     /// A cursor with no runs.
     #[inline(always)]
     pub(crate) fn empty() -> Self {
-        View::element(crate::Element::Byte).cursor(0)
+        let none = Node { count: 0, ..Node::block(0) };
+        Self {
+            nodes: &[],
+            root: none,
+            copies: none,
+            node: none,
+            index: COPIES,
+            taken: 0,
+            entry: 0,
+            stack: heapless::Vec::new(),
+        }
     }
 
-    /// Walks `count` copies of `layout` instead, in place.
+    /// Has an empty cursor walk `count` copies of `layout`. Its stack takes kilobytes, so it is made
+    /// where it will stay.
     #[inline(always)]
     pub(crate) fn restart(&mut self, layout: &View<'a>, count: u64) {
-        (self.root, self.copies) = layout.copies(count);
-        (self.nodes, self.extent) = (layout.nodes, layout.extent);
-        self.stack.clear();
+        if count != 0 && layout.footprint.size != 0 {
+            self.copies = layout.repeated(count).unwrap_or_else(|| layout.looped(ROOT, count));
+            (self.nodes, self.root, self.node) = (layout.nodes, layout.root, self.copies);
+        }
+    }
+
+    #[inline(always)]
+    fn fetch(&self, index: u32) -> Node {
+        match self.nodes.get(index as usize) {
+            Some(node) => node.absolute(index),
+            None if index == ROOT => self.root,
+            None => self.copies,
+        }
+    }
+
+    /// Goes on to the next loop, which may have no repeats left.
+    #[inline(always)]
+    fn pull(&mut self) -> Option<()> {
+        let Frame { offset, left, node, at } = *self.stack.last()?;
+        if at == END {
+            self.stack.pop();
+            let outer = self.fetch(node);
+            self.node = Node { offset: offset.wrapping_add(outer.stride), count: left, ..outer };
+            self.index = node;
+        } else {
+            let inner = self.fetch(at);
+            self.stack.last_mut()?.at = inner.next;
+            self.node = Node { offset: offset.wrapping_add(inner.offset), ..inner };
+            self.index = at;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn skip_repeats(&mut self, count: u64) {
+        self.node.count -= count;
+        self.node.offset =
+            self.node.offset.wrapping_add(self.node.stride.wrapping_mul(count as i64));
+    }
+
+    #[inline(always)]
+    fn skip_bytes(&mut self, bytes: u64) {
+        self.taken += bytes;
+        if self.taken == self.node.len {
+            (self.taken, self.entry) = (0, 0);
+            self.skip_repeats(1);
+        }
+    }
+
+    /// Takes `len` bytes of one block, at `offset` in the current repeat.
+    #[inline(always)]
+    fn take_block(&mut self, offset: i64, len: u64) -> Stretch<'a> {
+        let offset = self.node.offset.wrapping_add(offset);
+        self.skip_bytes(len);
+        Stretch::of(Run { offset, len, count: 1, stride: 0 })
+    }
+
+    /// The loop's repeats that have at most `most` bytes together.
+    #[inline(always)]
+    fn repeats_in(&self, most: u64) -> u64 {
+        let Node { len, count, .. } = self.node;
+        if len * count <= most { count } else { most / len }
+    }
+
+    /// Takes repeats of a few short blocks, if there are more repeats than blocks.
+    #[inline(always)]
+    fn take_columns(&mut self, most: u64) -> Option<Stretch<'a>> {
+        let node @ Node { offset, stride, len: size, .. } = self.node;
+        if !node.is_apart() || self.taken != 0 || node.count < 4 {
+            return None;
+        }
+        let pattern = match node.body() {
+            Body::Table => Pattern::Listed(table::entries(self.nodes, &node), false),
+            _ => Some(self.fetch(node.first))
+                .filter(|inner| {
+                    inner.body() == Body::Block && inner.next == END && inner.count <= FEW
+                })
+                .map(|inner| Pattern::Even(inner.run()))?,
+        };
+        let band = (Self::BAND >> stride.unsigned_abs().checked_ilog2()?).max(2 * FEW);
+        let stretch =
+            Stretch { offset, count: self.repeats_in(most).min(band), stride, size, pattern };
+        let columns = stretch.columns() as u64;
+        let pays =
+            columns <= FEW && size < columns * Self::LONG && 2 * stretch.count > columns.max(2);
+        pays.then(|| self.skip_repeats(stretch.count)).map(|()| stretch)
+    }
+
+    /// Takes the next entries of a table, or part of one. If `SINGLY` it takes at most one.
+    #[inline(always)]
+    fn take_entries<const SINGLY: bool>(&mut self, most: u64) -> Stretch<'a> {
+        let (entries, taken) = (&table::entries(self.nodes, &self.node)[self.entry..], self.taken);
+        let (into, left) = (taken - entries[0].before(), entries[1].before() - taken);
+        if SINGLY || into != 0 || left > most {
+            self.entry += usize::from(left <= most);
+            return self.take_block(entries[0].offset() + into as i64, left.min(most));
+        }
+        let fitting = match self.node.len - taken <= most {
+            true => entries.len(),
+            false => entries.partition_point(|entry| entry.before() - taken <= most),
+        };
+        let (offset, size) = (self.node.offset, entries[fitting - 1].before() - taken);
+        let pattern = Pattern::Listed(&entries[..fitting], self.node.is_uniform());
+        self.entry += fitting - 1;
+        self.skip_bytes(size);
+        Stretch { offset, count: 1, stride: 0, size, pattern }
+    }
+
+    /// The next stretch of at most `most` bytes, which is not 0. If `SINGLY` it has one column.
+    #[inline(always)]
+    pub(crate) fn next_stretch<const SINGLY: bool>(&mut self, most: u64) -> Option<Stretch<'a>> {
+        loop {
+            let node @ Node { offset, len, count, first, .. } = self.node;
+            if count == 0 {
+                self.pull()?;
+            } else if node.body() == Body::Block && self.taken == 0 && len <= most {
+                let run = Run { count: self.repeats_in(most), ..node.run() };
+                self.skip_repeats(run.count);
+                return Some(Stretch::of(run));
+            } else if node.body() == Body::Block {
+                return Some(self.take_block(self.taken as i64, (len - self.taken).min(most)));
+            } else if !SINGLY && let Some(columns) = self.take_columns(most) {
+                return Some(columns);
+            } else if node.body() == Body::Table {
+                return Some(self.take_entries::<SINGLY>(most));
+            } else {
+                // A layout that compiled is no deeper than the stack.
+                self.stack
+                    .push(Frame { offset, left: count - 1, node: self.index, at: first })
+                    .ok()?;
+                self.node.count = 0;
+            }
+        }
     }
 }
 
@@ -125,37 +292,6 @@ impl Iterator for Cursor<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Run> {
-        loop {
-            let (node, base) = match self.stack.last_mut() {
-                Some(frame) if frame.at != END => {
-                    let node = *self.nodes.get(frame.at as usize)?;
-                    frame.at = if node.next == FOLLOWING { frame.at + 1 } else { node.next };
-                    (node, frame.offset)
-                }
-                Some(frame) if frame.left != 0 => {
-                    frame.left -= 1;
-                    frame.offset = frame.offset.wrapping_add(frame.stride);
-                    frame.at = frame.first;
-                    continue;
-                }
-                Some(_) => {
-                    self.stack.pop();
-                    continue;
-                }
-                None => {
-                    self.copies = self.copies.checked_sub(1)?;
-                    let copy = self.root;
-                    self.root.offset = copy.offset.wrapping_add(self.extent);
-                    (copy, 0)
-                }
-            };
-            let run @ Run { offset, len, count, stride } = node.run(base);
-            if len != 0 {
-                return Some(run);
-            }
-            let first = node.first;
-            // A layout that compiled is no deeper than the stack.
-            self.stack.push(Frame { offset, stride, left: count - 1, first, at: first }).ok()?;
-        }
+        self.next_stretch::<true>(u64::MAX).map(|stretch| stretch.column(0).0)
     }
 }

@@ -1,13 +1,17 @@
 //! Layouts: which bytes of a buffer an operation touches, and in what order.
 //!
 //! A layout is compiled once into a tree of strided loops, merged wherever bytes are contiguous
-//! or evenly spaced. A contiguous or plainly strided layout is a single node and needs no storage.
+//! or evenly spaced, with tables for blocks that are neither. A contiguous or plainly strided layout is a single node and needs no storage.
 
 mod build;
 mod cursor;
+mod table;
 
 pub use build::Dimension;
+use bytemuck::{Pod, Zeroable};
 pub use cursor::{Cursor, Run};
+pub(crate) use cursor::{Pattern, Stretch};
+pub(crate) use table::Entry;
 
 use crate::{Element, Error};
 
@@ -17,13 +21,26 @@ pub const MAX_DEPTH: usize = 128;
 /// The end of a list of nodes.
 const END: u32 = u32::MAX;
 
-/// In place of an index: the node stored right after. A walk then need not wait for the link.
-const FOLLOWING: u32 = END - 1;
+/// The most blocks that are listed instead of looped over, and that are taken by columns.
+const FEW: u64 = 16;
 
-/// One loop: `count` repeats of a body, `stride` bytes apart, from `offset`.
-///
-/// The body is `len` contiguous bytes, or, where `len` is 0, the list that begins at `first`.
+/// What a loop repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Body {
+    /// Contiguous bytes.
+    Block,
+    /// The blocks of the table that begins at its `first`.
+    Table,
+    /// The list of nodes that begins there.
+    List,
+}
+
+/// One loop: `count` repeats of a body of `len` bytes, `stride` bytes apart, from `offset`.
+///
+/// In storage its links count from its own index, so that a layout's nodes can be copied into
+/// another's as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub struct Node {
     offset: i64,
     count: u64,
@@ -31,30 +48,64 @@ pub struct Node {
     len: u64,
     first: u32,
     next: u32,
+    /// The blocks in its table.
+    entries: u32,
+    flags: u32,
 }
 
 impl Node {
-    const fn bytes(len: u64) -> Self {
-        Self { offset: 0, count: 1, stride: 0, len, first: END, next: END }
+    const TABLE: u32 = 1;
+    const LIST: u32 = 2;
+    /// No two repeats overlap.
+    const APART: u32 = 4;
+    /// The table's blocks have one length.
+    const UNIFORM: u32 = 8;
+
+    const fn block(len: u64) -> Self {
+        Self { offset: 0, count: 1, stride: 0, len, first: 0, next: END, entries: 0, flags: 0 }
     }
 
-    const fn list(first: u32) -> Self {
-        Self { first, ..Self::bytes(0) }
+    const fn list(first: u32, len: u64) -> Self {
+        Self { first, flags: Self::LIST, ..Self::block(len) }
     }
 
-    /// This loop `count` times over, if one node can say so.
-    #[inline]
-    fn repeated(self, count: u64, stride: i64) -> Option<Self> {
-        if count == 1 {
-            Some(self)
-        } else if self.count == 1 && self.len != 0 && stride == self.len as i64 {
-            Some(Self { len: self.len * count, ..self })
-        } else if self.count == 1 {
-            Some(Self { count, stride, ..self })
-        } else if self.stride.checked_mul(self.count as i64) == Some(stride) {
-            Some(Self { count: self.count * count, ..self })
-        } else {
-            None
+    #[inline(always)]
+    const fn body(&self) -> Body {
+        match self.flags & (Self::TABLE | Self::LIST) {
+            0 => Body::Block,
+            Self::TABLE => Body::Table,
+            _ => Body::List,
+        }
+    }
+
+    #[inline(always)]
+    const fn is_apart(&self) -> bool {
+        self.flags & Self::APART != 0
+    }
+
+    #[inline(always)]
+    const fn is_uniform(&self) -> bool {
+        self.flags & Self::UNIFORM != 0
+    }
+
+    /// The loop, if its body is a block.
+    #[inline(always)]
+    const fn run(&self) -> Run {
+        Run { offset: self.offset, len: self.len, count: self.count, stride: self.stride }
+    }
+
+    /// The node as it is stored at `index`, with none after it.
+    const fn relative(self, index: u32) -> Self {
+        Self { first: self.first.wrapping_sub(index), next: END, ..self }
+    }
+
+    /// The node that is stored at `index`.
+    #[inline(always)]
+    const fn absolute(self, index: u32) -> Self {
+        Self {
+            first: self.first.wrapping_add(index),
+            next: self.next.saturating_add(index),
+            ..self
         }
     }
 }
@@ -117,6 +168,8 @@ pub struct Layout<S> {
     root: Node,
     footprint: Footprint,
     extent: i64,
+    /// About how many separate blocks it has.
+    blocks: u64,
     element: Option<Element>,
     depth: u8,
 }
@@ -130,12 +183,56 @@ impl View<'static> {
         let size = element.size() as u64;
         Self {
             nodes: &[],
-            root: Node::bytes(size),
+            root: Node::block(size),
+            blocks: 1,
             footprint: Footprint { size, low: 0, high: size as i64 },
             extent: size as i64,
             element: Some(element),
             depth: 0,
         }
+    }
+}
+
+impl View<'_> {
+    /// The root `count` times over, if one node can say so.
+    #[inline(always)]
+    fn repeated(&self, count: u64) -> Option<Node> {
+        let (root, stride) = (self.root, self.extent);
+        if count == 1 {
+            Some(root)
+        } else if root.count == 1 && root.body() == Body::Block && stride == root.len as i64 {
+            Some(Node { len: root.len * count, ..root })
+        } else if root.count == 1 {
+            Some(Node { count, stride, flags: root.flags & !Node::APART | self.apart(), ..root })
+        } else if root.stride.checked_mul(root.count as i64) == Some(stride) {
+            Some(Node { count: root.count * count, ..root })
+        } else {
+            None
+        }
+    }
+
+    /// A loop over `count` copies, whose list is the root alone, which is at `index`.
+    #[inline(always)]
+    fn looped(&self, index: u32, count: u64) -> Node {
+        let list = Node::list(index, self.footprint.size);
+        Node { count, stride: self.extent, flags: list.flags | self.apart(), ..list }
+    }
+
+    #[inline(always)]
+    fn apart(&self) -> u32 {
+        if self.extent.unsigned_abs() >= self.footprint.span() { Node::APART } else { 0 }
+    }
+
+    /// Whether its blocks are on average shorter than `len`.
+    #[inline]
+    pub(crate) fn has_blocks_under(&self, len: u64) -> bool {
+        self.footprint.size < self.blocks.saturating_mul(len)
+    }
+
+    /// About how many separate blocks `count` copies have, unless they merge.
+    #[inline]
+    pub(crate) fn blocks(&self, count: u64) -> u64 {
+        self.blocks.saturating_mul(count)
     }
 }
 
@@ -171,8 +268,8 @@ impl<S> Layout<S> {
 
     /// The same layout with its nodes moved to other storage.
     pub fn store<T>(self, store: impl FnOnce(S) -> T) -> Layout<T> {
-        let Self { nodes, root, footprint, extent, element, depth } = self;
-        Layout { nodes: store(nodes), root, footprint, extent, element, depth }
+        let Self { nodes, root, footprint, extent, blocks, element, depth } = self;
+        Layout { nodes: store(nodes), root, footprint, extent, blocks, element, depth }
     }
 
     /// Borrows the layout.
@@ -181,7 +278,7 @@ impl<S> Layout<S> {
     where
         S: AsRef<[Node]>,
     {
-        let Self { root, footprint, extent, element, depth, .. } = *self;
-        Layout { nodes: self.nodes.as_ref(), root, footprint, extent, element, depth }
+        let Self { root, footprint, extent, blocks, element, depth, .. } = *self;
+        Layout { nodes: self.nodes.as_ref(), root, footprint, extent, blocks, element, depth }
     }
 }

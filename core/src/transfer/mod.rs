@@ -1,12 +1,14 @@
 //! An operation's action and data, checked and cut into strided pieces that any route can carry.
 
 mod action;
+mod follow;
+mod pack;
 mod piece;
 mod walk;
 
 pub use action::{Action, Kind};
 pub use piece::{Blocks, Cutter, Piece};
-pub use walk::{Pieces, Walkable};
+pub use walk::{Pieces, Step, Walkable};
 
 use crate::layout::{Footprint, View};
 use crate::{Element, Error, Op};

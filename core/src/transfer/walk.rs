@@ -1,9 +1,24 @@
 //! Walks an operation's layouts together, which yields its pieces.
 
-use super::{Blocks, Piece, Side, Transfer};
+use core::convert::Infallible;
+
+use super::follow::{self, Follower};
+use super::{Blocks, Kind, Piece, Side, Transfer};
+use crate::apply;
 use crate::layout::{Cursor, Run};
 
+/// What a route does for [`Walkable::try_each_packed`].
+#[derive(Clone, Copy, Debug)]
+pub enum Step<'a> {
+    /// Takes a piece, whose operands are free again afterwards.
+    Piece(&'a Piece),
+    /// Sees that the results so far are in place. Even if that fails, none is written later.
+    Settle,
+}
+
 /// An operation that can be gone through piece by piece, any number of times.
+///
+/// Blocks that overlap at the target come in the layouts' order. Others may not.
 pub trait Walkable {
     /// Calls `visit` on each piece, with the target's blocks moved by `distance`, until it fails.
     fn try_each<E>(
@@ -11,6 +26,46 @@ pub trait Walkable {
         distance: u64,
         visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E>;
+
+    /// Like [`try_each`](Self::try_each), but short blocks of the origin's and the result's pass through
+    /// a buffer where that makes fewer pieces. If the route has `records`, it pays for each piece even
+    /// where the target is contiguous.
+    ///
+    /// # Safety
+    ///
+    /// The operands and the results are valid.
+    #[inline(always)]
+    unsafe fn try_each_packed<E>(
+        &self,
+        distance: u64,
+        records: bool,
+        mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let _ = records;
+        self.try_each(
+            distance,
+            #[inline(always)]
+            |piece| visit(Step::Piece(piece)),
+        )
+    }
+
+    /// Carries out a put or a get whose target blocks, moved by `distance`, are addresses here.
+    ///
+    /// # Safety
+    ///
+    /// Every block is valid.
+    #[inline(always)]
+    unsafe fn copy(&self, kind: Kind, distance: u64) {
+        let Ok(()) = self.try_each::<Infallible>(
+            distance,
+            #[inline(always)]
+            |piece| {
+                // SAFETY: the caller's promise, passed on.
+                unsafe { apply::copy_piece(kind, piece) };
+                Ok(())
+            },
+        );
+    }
 
     /// The piece, moved by `distance`, if there is just one.
     #[inline(always)]
@@ -37,66 +92,104 @@ impl Walkable for &Transfer<'_> {
     fn try_each<E>(
         &self,
         distance: u64,
-        mut visit: impl FnMut(&Piece) -> Result<(), E>,
+        visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut leader = None;
-        let target = Follower::of(Some(&self.target), &mut leader);
-        let origin = Follower::of(self.origin.as_ref(), &mut leader);
-        let result = Follower::of(self.result.as_ref(), &mut leader);
-        let leader = leader.unwrap_or(&self.target);
-        // A leader with room to spare would walk too far.
-        let exact = leader.layout.footprint().size * leader.count == self.bytes;
-        let (Some(mut target), Some(origin), Some(result), true) = (target, origin, result, exact)
-        else {
+        let Some((leader, sides)) = self.in_step(distance) else {
             return self.zip(distance, visit);
         };
-        target.start = target.start.wrapping_add(distance);
-        let mut done = 0;
-        leader.layout.cursor(leader.count).try_each(
-            #[inline(always)]
-            |run| {
-                let [target, origin, result] =
-                    [target.at(&run, done), origin.at(&run, done), result.at(&run, done)];
-                done += run.len * run.count;
-                visit(&Piece { len: run.len, count: run.count, target, origin, result })
-            },
-        )
+        let mut cursor = Cursor::empty();
+        cursor.restart(&leader.layout, leader.count);
+        follow::try_each(&mut cursor, self.bytes, sides, visit)
     }
-}
 
-/// A side that keeps in step with a leader's runs without being walked itself. Usually all can:
-/// they have one layout between them, or are contiguous.
-#[derive(Clone, Copy)]
-struct Follower {
-    start: u64,
-    /// Whether it is one block. Otherwise it has the leader's layout.
-    packed: bool,
-}
-
-impl Follower {
-    /// How `side` follows the `leader`, if it can. The first that is not contiguous becomes that.
     #[inline(always)]
-    fn of<'s, 'a>(side: Option<&'s Side<'a>>, leader: &mut Option<&'s Side<'a>>) -> Option<Self> {
-        let Some(side) = side else { return Some(Self { start: 0, packed: true }) };
-        if let Some(Run { offset, count: 1, .. }) = side.layout.single_run(side.count) {
-            return Some(Self { start: side.start.wrapping_add_signed(offset), packed: true });
+    unsafe fn try_each_packed<E>(
+        &self,
+        distance: u64,
+        records: bool,
+        mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if !self.is_worth_packing(records) {
+            return self.try_each(
+                distance,
+                #[inline(always)]
+                |piece| visit(Step::Piece(piece)),
+            );
         }
-        let alike = leader
-            .replace(side)
-            .is_none_or(|other| other.count == side.count && other.layout.is(&side.layout));
-        alike.then_some(Self { start: side.start, packed: false })
+        // SAFETY: the caller's promise, passed on.
+        unsafe {
+            self.in_packs(distance, |cursor, bytes, sides| {
+                let sent = follow::try_each(
+                    cursor,
+                    bytes,
+                    sides,
+                    #[inline(always)]
+                    |piece| visit(Step::Piece(piece)),
+                );
+                if self.result.is_some() { sent.and(visit(Step::Settle)) } else { sent }
+            })
+        }
     }
 
-    /// Its blocks for the leader's `run`, which comes after `done` bytes.
-    #[inline(always)]
-    fn at(self, run: &Run, done: u64) -> Blocks {
-        let (offset, stride) =
-            if self.packed { (done, run.len as i64) } else { (run.offset as u64, run.stride) };
-        Blocks { start: self.start.wrapping_add(offset), stride }
+    #[inline(never)]
+    unsafe fn copy(&self, kind: Kind, distance: u64) {
+        // SAFETY: the caller's promise, passed on.
+        let Ok(()): Result<_, Infallible> = unsafe {
+            let copy = |cursor: &mut Cursor<'_>, bytes, [target, origin, result]: [Follower; 3]| {
+                let (to, from) =
+                    if kind == Kind::Put { (target, origin) } else { (result, target) };
+                follow::copy(cursor, bytes, to, from);
+                Ok(())
+            };
+            if let Some((leader, sides)) = self.in_step(distance) {
+                let mut cursor = Cursor::empty();
+                cursor.restart(&leader.layout, leader.count);
+                copy(&mut cursor, self.bytes, sides)
+            } else if self.is_worth_packing(false) {
+                self.in_packs(distance, copy)
+            } else {
+                self.zip(distance, |piece| {
+                    apply::copy_piece(kind, piece);
+                    Ok(())
+                })
+            }
+        };
     }
 }
 
 impl<'a> Transfer<'a> {
+    /// The only piece, if every side is contiguous or has the same evenly spaced blocks as the others.
+    #[inline(always)]
+    pub fn single(&self) -> Option<Piece> {
+        let (mut len, mut count) = (self.bytes, 1);
+        let mut run = |side: Option<&Side<'_>>| {
+            let Some(side) = side else { return Some((0, None)) };
+            let run = side.layout.single_run(side.count)?;
+            if run.count != 1 {
+                let agrees =
+                    run.len * run.count == self.bytes && (count == 1 || count == run.count);
+                (len, count) = agrees.then_some((run.len, run.count))?;
+            }
+            Some((
+                side.start.wrapping_add_signed(run.offset),
+                (run.count != 1).then_some(run.stride),
+            ))
+        };
+        let [target, origin, result] =
+            [run(Some(&self.target))?, run(self.origin.as_ref())?, run(self.result.as_ref())?];
+        let blocks = |(start, stride): (u64, Option<i64>)| Blocks {
+            start,
+            stride: stride.unwrap_or(len as i64),
+        };
+        (len != 0).then(|| Piece {
+            len,
+            count,
+            target: blocks(target),
+            origin: blocks(origin),
+            result: blocks(result),
+        })
+    }
+
     /// Walks each side on its own, whatever their layouts.
     #[inline(never)]
     fn zip<E>(

@@ -26,7 +26,7 @@ fn assert_kernel_matches_the_model(rng: &mut Rng, element: Element, op: Op, coun
     }
     let kernel = Kernels::PORTABLE.find(Action::accumulate(op, element).unwrap()).unwrap();
     // SAFETY: both buffers hold `count` elements from those offsets.
-    unsafe { kernel(target[to..].as_mut_ptr(), origin[from..].as_ptr(), count * size) };
+    unsafe { kernel(target[to..].as_mut_ptr(), origin[from..].as_ptr(), count * size, None) };
     assert_eq!(target, expected, "{op} on {count} {element} elements");
 }
 
@@ -95,9 +95,9 @@ fn compare_and_swap_stores_only_if_every_byte_matches() {
 
 #[test]
 fn copies_of_every_short_length_may_overlap() {
-    for len in 0..=70 {
+    for len in 0..=100 {
         for to in 0..=80 {
-            let mut bytes: Vec<u8> = (0..160).collect();
+            let mut bytes: Vec<u8> = (0..200).collect();
             let mut expected = bytes.clone();
             expected.copy_within(40..40 + len, to);
             let base = bytes.as_mut_ptr();

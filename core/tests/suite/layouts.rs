@@ -1,6 +1,6 @@
 //! Compiled layouts visit the bytes that their constructors describe, in little storage.
 
-use farside_core::layout::{Dimension, Footprint, Layout, MAX_DEPTH, Run, View};
+use farside_core::layout::{Dimension, Footprint, Layout, MAX_DEPTH, Node, Run, View};
 use farside_core::{Element, Error, ErrorClass};
 
 use crate::model::layout::{Compiled, Listed, bounds};
@@ -36,7 +36,8 @@ fn stored_nodes(layout: Compiled) -> usize {
 fn nested_layouts_visit_the_listed_bytes_in_order() {
     for_seeds(5_000, |rng| {
         let element = pick(rng, &[Element::U8, Element::I32, Element::F64Int]);
-        let (elements, depth, count) = (rng.u64(..=48), rng.u32(..5), rng.u64(..4));
+        let most = pick(rng, &[48, 48, 600]);
+        let (elements, depth, count) = (rng.u64(..=most), rng.u32(..5), rng.u64(..4));
         let listed = Listed::random(rng, element, elements, depth);
         let (view, offsets) = (listed.compiled.view(), listed.offsets(count));
         assert_eq!(view.extent(), listed.extent);
@@ -99,7 +100,7 @@ fn a_layout_holds_a_million_irregular_blocks() {
     let layout = concat(blocks().map(|(offset, len)| (offset, len as u64, BYTE))).unwrap();
     let expected = blocks().flat_map(|(offset, len)| offset..offset + len);
     assert!(bytes(layout.view().cursor(1)).into_iter().eq(expected));
-    assert_eq!(stored_nodes(layout), 1_000_000);
+    assert!(stored_nodes(layout) * size_of::<Node>() <= 8_000_100);
 }
 
 #[test]
@@ -111,19 +112,21 @@ fn nesting_32_deep_takes_storage_in_proportion_to_the_depth() {
         layout = concat([(0, 1, part), (extent + 1, 2, part)]).unwrap();
     }
     assert_eq!(layout.footprint().size, 3u64.pow(32));
-    assert_eq!(bytes(layout.view().cursor(1).take(6)), [0, 2, 3, 5, 7, 8, 9, 11, 12]);
-    assert!(stored_nodes(layout) <= 3 * 32);
+    assert_eq!(bytes(layout.view().cursor(1).take(9))[..9], [0, 2, 3, 5, 7, 8, 9, 11, 12]);
+    assert!(stored_nodes(layout) <= 4 * 32);
 }
 
 #[test]
 fn nesting_works_up_to_a_limit_that_the_refusal_names() {
     let deepen =
         |layout: &Compiled| concat([(0, 1, layout.view()), (layout.extent() + 1, 1, BYTE)]);
-    let mut layout = repeat(BYTE, 2, 1).unwrap();
+    // Too many blocks to be listed in the next level's table.
+    let irregular = || (0..20).map(|i| 4 * i + i % 2);
+    let mut layout = concat(irregular().map(|offset| (offset, 1, BYTE))).unwrap();
     for _ in 0..MAX_DEPTH {
         layout = deepen(&layout).unwrap();
     }
-    let expected = [0].into_iter().chain((0..=MAX_DEPTH as i64).map(|i| 2 * i + 1));
+    let expected = irregular().chain((0..MAX_DEPTH as i64).map(|i| 79 + 2 * i));
     assert_eq!(bytes(layout.view().cursor(1)), Vec::from_iter(expected));
     let message = "the layout's loops nest deeper than the limit of 128";
     assert_refused(deepen(&layout), ErrorClass::Type, message);
@@ -173,7 +176,7 @@ fn extreme_figures_are_refused_or_else_walked_exactly() {
 
 #[test]
 fn full_storage_is_refused_with_its_capacity() {
-    let parts = [(0, 1, BYTE), (4, 2, BYTE), (9, 3, BYTE)];
+    let parts = (0..20).map(|i| (4 * i, 1 + i as u64 % 2, BYTE));
     let layout = Layout::concat(parts, heapless::Vec::<_, 2>::new());
     let message = "the table of layout blocks is full at its limit of 2";
     assert_refused(layout, ErrorClass::NoMem, message);

@@ -2,13 +2,15 @@
 
 use std::convert::Infallible;
 
+use farside_core::kernel::Kernels;
 use farside_core::layout::{Layout, View};
-use farside_core::transfer::{Action, Blocks, Piece, Side, Transfer, Walkable};
-use farside_core::{Element, ErrorClass, Op};
+use farside_core::transfer::{Action, Blocks, Piece, Side, Step, Transfer, Walkable};
+use farside_core::{Element, ErrorClass, Op, apply};
 use fastrand::Rng;
 
-use crate::model::layout::Copies;
-use crate::support::{Heap, assert_refused, for_seeds, pick};
+use crate::model::arithmetic::combine;
+use crate::model::layout::{Copies, bounds};
+use crate::support::{Heap, assert_refused, for_seeds, pick, random_bytes};
 
 /// The addresses that `pieces` visit on one side.
 fn visited(pieces: &[Piece], side: fn(&Piece) -> Blocks) -> Vec<u64> {
@@ -46,7 +48,6 @@ fn pieces_pair_the_bytes_of_three_layouts_in_order() {
         let (elements, spare) = (rng.u64(..=36), rng.u64(..3));
         let sizes = [elements, elements + spare, elements + if fetches { 0 } else { spare }];
         let layouts = sizes.map(|size| Copies::random(rng, element, size));
-        // Sides often have one layout between them, which is walked in another way.
         let shared = rng.bool();
         let [origin, result, target] = [0, 1, 2]
             .map(|side| &layouts[if shared && sizes[side] == elements { 0 } else { side }]);
@@ -61,14 +62,10 @@ fn pieces_pair_the_bytes_of_three_layouts_in_order() {
                 .collect()
         };
         assert_eq!(transfer.bytes(), bytes);
-        let mut walked = Vec::new();
-        let Ok(()) = (&transfer).try_each(77, |piece| {
-            walked.push(*piece);
-            Ok::<_, Infallible>(())
-        });
-        for (pieces, start) in [(transfer.pieces().collect(), 0), (walked, 77)] {
+        let pieces: Vec<_> = transfer.pieces().collect();
+        for pieces in [pieces].into_iter().chain(transfer.single().map(|only| vec![only])) {
             assert_whole_elements(&pieces, element.size() as u64);
-            assert_eq!(visited(&pieces, |piece| piece.target), listed(target, start));
+            assert_eq!(visited(&pieces, |piece| piece.target), listed(target, 0));
             if sends {
                 assert_eq!(visited(&pieces, |piece| piece.origin), listed(origin, 1 << 40));
             }
@@ -77,6 +74,106 @@ fn pieces_pair_the_bytes_of_three_layouts_in_order() {
             }
         }
     });
+}
+
+/// Random bytes around a side's, which begin at `start`.
+#[derive(Clone, PartialEq, Debug)]
+struct Memory {
+    bytes: Vec<u8>,
+    start: i64,
+}
+
+impl Memory {
+    fn around(rng: &mut Rng, copies: &Copies) -> Self {
+        let (low, high) = bounds(&copies.offsets);
+        Self { bytes: random_bytes(rng, (high - low) as usize + 32), start: 16 - low }
+    }
+
+    fn element(&mut self, offset: i64, size: usize) -> &mut [u8] {
+        &mut self.bytes[(self.start + offset) as usize..][..size]
+    }
+
+    fn address(&mut self) -> u64 {
+        (self.bytes.as_mut_ptr().expose_provenance() as u64).wrapping_add_signed(self.start)
+    }
+}
+
+#[test]
+fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
+    for_seeds(1_500, |rng| {
+        let element = pick(rng, &[Element::U8, Element::I32, Element::U64, Element::I64Int]);
+        let combining = if element == Element::I64Int { Op::MaxLoc } else { Op::Sum };
+        let (op, fetches) = (pick(rng, &[None, Some(combining)]), rng.bool());
+        // The larger ones take several packs and bands.
+        let (elements, size) = (pick(rng, &[12, 96, 360, 1440, 2520]), element.size());
+        let layouts = [0, 1, 2].map(|side| match rng.u8(..4) {
+            0 => Copies::contiguous(element, elements),
+            _ => Copies::random(rng, element, elements + u64::from(side == 2 && !fetches) * 24),
+        });
+        let sides = [0, 1, 2].map(|side| &layouts[if rng.u8(..3) == 0 { 0 } else { side }]);
+        let before = sides.map(|side| Memory::around(rng, side));
+
+        let mut expected = before.clone();
+        for at in (0..elements as usize).map(|index| index * size) {
+            let [origin, result, target] = &mut expected;
+            let [from, into, to] = sides.map(|side| side.offsets[at]);
+            let (origin, target) = (origin.element(from, size), target.element(to, size));
+            if fetches {
+                result.element(into, size).copy_from_slice(target);
+            }
+            match op {
+                Some(op) => combine(element, op, target, origin),
+                None if !fetches => target.copy_from_slice(origin),
+                None => {}
+            }
+        }
+
+        for way in 0..3 + u8::from(op.is_none()) {
+            let mut found = before.clone();
+            let [from, into, to] = found.each_mut().map(Memory::address);
+            let result = fetches.then(|| sides[1].side(into));
+            let transfer =
+                &Transfer::new(op, Some(sides[0].side(from)), result, sides[2].side(0)).unwrap();
+            let action = transfer.action();
+            let kernel = Kernels::PORTABLE.find(action).unwrap();
+            // SAFETY: each memory holds its side's blocks.
+            let Ok(()) = unsafe {
+                let apply = |piece: &Piece| {
+                    assert_whole_elements(&[*piece], action.unit());
+                    apply::piece(action, kernel, piece);
+                    Ok::<_, Infallible>(())
+                };
+                match way {
+                    0 => transfer.try_each(to, apply),
+                    1 | 2 => transfer.try_each_packed(to, way == 1, |step| match step {
+                        Step::Piece(piece) => apply(piece),
+                        Step::Settle => Ok(()),
+                    }),
+                    _ => {
+                        transfer.copy(action.kind, to);
+                        Ok(())
+                    }
+                }
+            };
+            assert!(found == expected, "way {way} of {transfer:?}");
+        }
+    });
+}
+
+#[test]
+fn strided_blocks_of_every_short_length_are_copied_exactly() {
+    for len in 1..=140 {
+        let (from, mut to) = (Vec::from_iter((0..600).map(|i| (i % 251) as u8)), [255; 600]);
+        let blocks = |first: *const u8, stride| Blocks { stride, ..Blocks::packed(first, 0) };
+        // SAFETY: three blocks fit each buffer.
+        unsafe {
+            apply::copy_blocks(blocks(to.as_mut_ptr(), 150), blocks(from.as_ptr(), 141), len, 3)
+        };
+        let expected = |at: usize| {
+            if at < 450 && at % 150 < len as usize { from[at / 150 * 141 + at % 150] } else { 255 }
+        };
+        assert_eq!(to, std::array::from_fn(expected), "{len} bytes");
+    }
 }
 
 #[test]

@@ -91,6 +91,7 @@ program bindings
 
   call each_flavor()
   call sections_and_bottom()
+  call types_made_again()
   call names_and_hints()
   call keyvals()
   call error_handlers()
@@ -254,6 +255,31 @@ contains
     call MPI_Win_free(win, ierror)
     call MPI_Type_free(row, ierror)
     call MPI_Type_free(absolute, ierror)
+  end subroutine
+
+  ! A freed type that had an attribute is not handed out again.
+  subroutine types_made_again()
+    integer, volatile :: mine(3)
+    integer :: key, round
+    integer(address) :: value
+    logical :: found
+    HANDLE(MPI_Datatype) :: pair
+    HANDLE(MPI_Win) :: win
+    call MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, key, zero, ierror)
+    call MPI_Win_create(mine, 12_address, 4, MPI_INFO_NULL, MPI_COMM_WORLD, win, ierror)
+    do round = 1, 8
+      call MPI_Type_vector(2, 1, 2, MPI_INTEGER, pair, ierror)
+      call MPI_Type_commit(pair, ierror)
+      call MPI_Type_get_attr(pair, key, value, found, ierror)
+      CHECK(.not. found)
+      if (round > 4) call MPI_Type_set_attr(pair, key, wide, ierror)
+      call MPI_Win_fence(0, win, ierror)
+      call MPI_Put(mine(2), 0, MPI_INTEGER, next, zero, 1, pair, win, ierror)
+      call MPI_Win_fence(0, win, ierror)
+      call MPI_Type_free(pair, ierror)
+    end do
+    call MPI_Win_free(win, ierror)
+    call MPI_Type_free_keyval(key, ierror)
   end subroutine
 
   subroutine names_and_hints()

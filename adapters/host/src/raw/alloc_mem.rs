@@ -1,7 +1,6 @@
 //! Memory for a window that will be created or attached later, which peers can then map.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::RangeInclusive;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use farside_core::window::checked_size;
@@ -12,11 +11,11 @@ use super::Result;
 use super::memory::Backing;
 use crate::verbs::Lasting;
 
-/// The sizes that are kept for reuse when freed. Programs take such buffers around single
-/// operations, and new pages cost a hundred times as much as filling old ones. The pool itself
-/// keeps the pages of smaller blocks.
-const SPARE_SIZES: RangeInclusive<u64> = (128 << 10) + 1..=32 << 20;
-/// The most bytes that are kept.
+/// The longest that is kept for reuse when freed. Programs take such buffers around single operations,
+/// and new pages cost a hundred times as much as filling old ones.
+const LONGEST_SPARE: u64 = 32 << 20;
+/// The most that are kept, and the most bytes.
+const SPARES: usize = 32;
 const SPARE_BYTES: u64 = 64 << 20;
 
 struct Allocation {
@@ -26,9 +25,16 @@ struct Allocation {
     size: u64,
 }
 
-static LIVE: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
-/// The most recently freed comes first.
-static SPARE: Mutex<VecDeque<Allocation>> = Mutex::new(VecDeque::new());
+struct Heap {
+    live: BTreeMap<usize, Box<Allocation>>,
+    /// The most recently freed comes last.
+    #[allow(clippy::vec_box, reason = "they move to and from the map")]
+    spare: Vec<Box<Allocation>>,
+    spare_bytes: u64,
+}
+
+static HEAP: Mutex<Heap> =
+    Mutex::new(Heap { live: BTreeMap::new(), spare: Vec::new(), spare_bytes: 0 });
 
 impl Allocation {
     fn new(size: u64, alignment: u64) -> Result<Self> {
@@ -40,26 +46,32 @@ impl Allocation {
             (backing.place() != Place::NONE).then(|| unsafe { Lasting::new(backing.base(), size) });
         Ok(Self { _lasting: lasting.flatten(), backing, size })
     }
+}
 
-    /// A spare one, of which less than half would be wasted.
-    fn reuse(size: u64, alignment: u64) -> Option<Self> {
-        let mut spare = SPARE_SIZES.contains(&size).then(|| lock(&SPARE))?;
-        let index = spare.iter().position(|old| {
-            (size..2 * size).contains(&old.size)
-                && (old.backing.base().addr() as u64).is_multiple_of(alignment)
+impl Heap {
+    /// A spare one, of which at most half would be wasted.
+    fn reuse(&mut self, size: u64, alignment: u64) -> Option<Box<Allocation>> {
+        let index = self.spare.iter().rposition(|old| {
+            (old.size / 2..=old.size).contains(&size)
+                && old.backing.base().addr() as u64 & (alignment - 1) == 0
         })?;
-        spare.remove(index)
+        let spare = if index + 1 == self.spare.len() {
+            self.spare.pop()?
+        } else {
+            self.spare.remove(index)
+        };
+        self.spare_bytes -= spare.size;
+        Some(spare)
     }
 
-    fn retire(self) {
+    fn retire(&mut self, freed: Box<Allocation>) {
         // Private pages were a last resort, and the next request may fare better.
-        if SPARE_SIZES.contains(&self.size) && self.backing.place() != Place::NONE {
-            let (mut spare, mut bytes) = (lock(&SPARE), 0);
-            spare.push_front(self);
-            spare.retain(|old| {
-                bytes += old.size;
-                bytes <= SPARE_BYTES
-            });
+        if freed.size <= LONGEST_SPARE && freed.backing.place() != Place::NONE {
+            self.spare_bytes += freed.size;
+            self.spare.push(freed);
+        }
+        while self.spare.len() > SPARES || self.spare_bytes > SPARE_BYTES {
+            self.spare_bytes -= self.spare.remove(0).size;
         }
     }
 }
@@ -71,10 +83,12 @@ impl Allocation {
 pub fn alloc_mem(size: i64, alignment: usize) -> Result<*mut u8> {
     let size = checked_size(size)?;
     let alignment = (alignment as u64).checked_next_power_of_two().unwrap_or(1 << 63);
-    let allocation =
-        Allocation::reuse(size, alignment).map_or_else(|| Allocation::new(size, alignment), Ok)?;
+    let mut heap = lock(&HEAP);
+    let allocation = heap
+        .reuse(size, alignment)
+        .map_or_else(|| Allocation::new(size, alignment).map(Box::new), Ok)?;
     let base = allocation.backing.base();
-    lock(&LIVE).insert(base.addr(), allocation);
+    heap.live.insert(base.addr(), allocation);
     Ok(base)
 }
 
@@ -84,6 +98,6 @@ pub fn alloc_mem(size: i64, alignment: usize) -> Result<*mut u8> {
 ///
 /// Nothing uses the memory any more, in this process or in a peer.
 pub unsafe fn free_mem(base: *mut u8) -> bool {
-    let allocation = lock(&LIVE).remove(&base.addr());
-    allocation.map(Allocation::retire).is_some()
+    let mut heap = lock(&HEAP);
+    heap.live.remove(&base.addr()).map(|freed| heap.retire(freed)).is_some()
 }

@@ -249,7 +249,13 @@ impl Window {
         let footprint = transfer.footprint();
         let bounds = (transfer.bytes() != 0).then(|| (footprint.low, footprint.span()));
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.operate(action, rank, disp, bounds, &transfer) }
+        unsafe {
+            match transfer.single() {
+                Some(piece) => self.operate(action, rank, disp, bounds, piece),
+                // A copy, so that the other arm can keep the transfer in registers.
+                None => self.operate(action, rank, disp, bounds, &{ transfer }),
+            }
+        }
     }
 
     /// [`put`](Self::put) with layouts.

@@ -6,6 +6,7 @@
 use std::hint::cold_path;
 
 use farside_core::apply;
+use farside_core::transfer::{Action, Blocks, Piece};
 use farside_shm::{Guard, KERNELS, hardware, stats};
 
 use super::targets::Peer;
@@ -70,7 +71,7 @@ impl Window {
                             hardware::fetch_and_op(($element, $op, kernel), target, origin, result)
                         }
                         (_, Some(result)) => apply::fetch_and_op(kernel, target, origin, result, $count * size),
-                        (_, None) => kernel(target, origin, $count * size),
+                        (_, None) => kernel(target, origin, $count * size, None),
                     }
                 }
                 true
@@ -106,6 +107,47 @@ impl Window {
                 Guard::Alone(_) => apply::compare_and_swap(target, origin, compare, result, size),
             }
         }
+        true
+    }
+
+    /// Does an accumulate of `count` elements that lie `extent` apart on every side, and fetches them if
+    /// there is a `result`, if they are mapped and nothing stands in the way. Otherwise it does nothing,
+    /// and returns false.
+    #[inline(always)]
+    pub unsafe fn try_accumulate_spaced(
+        &self,
+        (origin, result): (*const u8, Option<*mut u8>),
+        (count, extent): (u16, u8),
+        (element, op): (Element, Op),
+        rank: usize,
+        disp: i64,
+    ) -> bool {
+        let action = if result.is_some() {
+            Action::get_accumulate(op, element)
+        } else {
+            Action::accumulate(op, element)
+        };
+        let (Ok(action), Some(kernel), 1..) = (action, KERNELS.get(element, op), count) else {
+            return false;
+        };
+        // As so many bytes, they are never left to the processor's atomics.
+        let span = usize::from(count - 1) * usize::from(extent) + element.size();
+        if span == 1 {
+            return false;
+        }
+        let Some((first, _guard)) = self.try_elements::<false>(rank, disp, span, 1) else {
+            return false;
+        };
+        let [target, origin, result] = [first, origin, result.unwrap_or_default()]
+            .map(|side| Blocks::packed(side, extent.into()));
+        // SAFETY: the guard gives this thread the elements, and the caller vouches for the buffers.
+        unsafe {
+            apply::piece(
+                action,
+                kernel,
+                &Piece { len: action.unit(), count: count.into(), target, origin, result },
+            )
+        };
         true
     }
 

@@ -34,6 +34,8 @@ const SPARES: usize = 3;
 struct Known {
     recipe: Recipe,
     compiled: Arc<Compiled>,
+    /// Whether it has been used a second time. Until then no spare is kept.
+    recurs: bool,
     spares: SmallVec<[Handle; SPARES]>,
 }
 
@@ -92,6 +94,7 @@ impl Cache {
         // The host may have given the program a second reference under the same handle.
         let wanted = |known: &&mut Known| {
             Arc::ptr_eq(&known.compiled, compiled)
+                && known.recurs
                 && known.spares.len() < SPARES
                 && !known.spares.contains(&handle)
         };
@@ -131,7 +134,13 @@ fn first_use(handle: Handle) -> Result<Datatype> {
     }
     let recipe = Recipe::of(handle)?;
     let slot = slot_of(&recipe);
-    let recall = |slot| with_cache(|cache| Some(cache.known(slot, &recipe)?.compiled.clone()));
+    let recall = |slot| {
+        with_cache(|cache| {
+            let known = cache.known(slot, &recipe)?;
+            known.recurs = true;
+            Some(known.compiled.clone())
+        })
+    };
     let compiled = match slot.and_then(recall) {
         Some(compiled) => compiled,
         None => {
@@ -140,7 +149,12 @@ fn first_use(handle: Handle) -> Result<Datatype> {
                 let spares = SmallVec::new();
                 remember(
                     slot,
-                    Some(Box::new(Known { recipe, compiled: compiled.clone(), spares })),
+                    Some(Box::new(Known {
+                        recipe,
+                        compiled: compiled.clone(),
+                        recurs: false,
+                        spares,
+                    })),
                 );
             }
             compiled

@@ -216,6 +216,12 @@ impl Tables {
         self.ops.get(op).copied()
     }
 
+    /// The element that a predefined type holds, and its extent.
+    #[inline]
+    pub fn element(&self, datatype: RawHandle) -> Option<(Element, u8)> {
+        self.elements.get(datatype).map(|&element| (element, extent(element) as u8))
+    }
+
     /// Whether this handle is `MPI_SUM`.
     #[inline]
     pub fn is_sum(&self, op: RawHandle) -> bool {

@@ -190,6 +190,9 @@ impl Win {
         op: RawHandle,
     ) -> Result<()> {
         let op = self.tables.op(op).ok_or_else(unknown_op)?;
+        if self.try_pairs(origin, None, target, op).is_some() {
+            return Ok(());
+        }
         self.describe([origin], target, Purpose::Accumulate, |[origin], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.accumulate_with(origin, target, op) }?)
@@ -207,10 +210,44 @@ impl Win {
         let op = self.tables.op(op).ok_or_else(unknown_op)?;
         // With `MPI_NO_OP` the origin's arguments may be anything, and its data is not read.
         let origin = if op == Op::NoOp { result } else { origin };
+        if self.try_pairs(origin, Some(result), target, op).is_some() {
+            return Ok(());
+        }
         self.describe([origin, result], target, Purpose::Accumulate, |[origin, result], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.get_accumulate_with(origin, result, target, op) }?)
         })
+    }
+
+    /// Serves an accumulate of a few value-index pairs, whose padding keeps them from the short path.
+    #[inline(always)]
+    fn try_pairs(
+        &self,
+        origin: Local,
+        result: Option<Local>,
+        target: Remote,
+        op: Op,
+    ) -> Option<()> {
+        let (element, extent) = self.tables.element(target.datatype)?;
+        let is_alike = |local: &Local| {
+            let same = self.host.handle(local.datatype) == self.host.handle(target.datatype);
+            same && local.count == target.count && !local.address.is_null()
+        };
+        let count = u16::try_from(target.count)
+            .ok()
+            .filter(|_| is_alike(&origin) && result.iter().all(is_alike))?;
+        let buffers = (origin.address.cast_const(), result.map(|result| result.address));
+        // SAFETY: see the top of this file.
+        unsafe {
+            self.try_accumulate_spaced(
+                buffers,
+                (count, extent),
+                (element, op),
+                target.rank as usize,
+                target.disp,
+            )
+        }
+        .then_some(())
     }
 
     /// Checks the arguments, and lends `operation` their layouts.

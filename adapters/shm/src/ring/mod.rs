@@ -19,22 +19,20 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use crate::Line;
 use crate::latch::Latch;
-use crate::{Line, hardware};
 
 const SLOTS: usize = 8;
 /// The bytes of a batch's requests and replies together.
 const BODY: usize = 16 << 10;
 /// The bytes that share a cache line with a slot's state.
 const INLINE: usize = 56;
-/// From this length, the side that filled a slot readies the next while it waits.
-const BULKY: usize = 1 << 10;
 /// The most origins that a target serves, and the most targets that an origin reaches.
 const MAX_LANES: usize = 4096;
 
 /// A batch, where one core alone works on it.
 ///
-/// Each side builds and parses batches in its own buffer, and copies them whole to and from a slot.
+/// Each side builds and parses batches of short blocks in its own buffer, and copies them whole to and from a slot.
 /// Between cores a bulk copy is several times faster than small stores, or loads that depend on
 /// one another.
 #[repr(C, align(64))]
@@ -45,6 +43,8 @@ struct Buffer([u8; BODY]);
 enum Contents {
     /// Requests, or their replies.
     Batch,
+    /// The same for one long put or get, whose data each side copies to or from the slot itself.
+    Bulk,
     /// An [`Order`].
     Order,
     /// Its server could not do the work. For a batch, the bytes give the reason.
@@ -80,7 +80,8 @@ impl State {
     const fn contents(self) -> Contents {
         match self.0 >> 24 & 3 {
             0 => Contents::Batch,
-            1 => Contents::Order,
+            1 => Contents::Bulk,
+            2 => Contents::Order,
             _ => Contents::Failed,
         }
     }
@@ -152,12 +153,15 @@ impl Slot {
         }
     }
 
-    /// Takes the cache lines for `len` bytes from whoever read them last, which would otherwise take
-    /// the next [`write`](Self::write) as long as it takes the other side to read.
-    #[inline(never)]
-    fn ready(&self, len: usize) {
-        let body = self.body.get().cast::<u8>();
-        (0..len).step_by(64).for_each(|at| hardware::prefetch_to_write(body.wrapping_add(at)));
+    /// Takes the bytes at the front of `from` that share a cache line with the state.
+    ///
+    /// # Safety
+    ///
+    /// The slot is the caller's.
+    #[inline(always)]
+    unsafe fn write_inline(&self, from: &Buffer) {
+        // SAFETY: the caller's promise.
+        unsafe { (*self.inline.get()).copy_from_slice(&from.0[..INLINE]) };
     }
 
     #[inline(always)]
@@ -173,7 +177,7 @@ struct Turn {
     /// The number of the next batch.
     batch: AtomicU32,
     /// The slot of the last batch. The next is in the one after, or in the same one again if the
-    /// lane has been empty and the batch was short, which keeps the same cache line going back and forth.
+    /// lane has been empty, which keeps the same cache line going back and forth.
     slot: AtomicU32,
 }
 

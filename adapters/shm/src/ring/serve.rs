@@ -12,7 +12,7 @@ use farside_core::window::Handle;
 use farside_core::wire::Writer;
 use farside_core::{Error as Refusal, ErrorClass};
 
-use super::{BODY, BULKY, Buffer, Contents, Lane, Order, SLOTS, Slot, State};
+use super::{BODY, Buffer, Contents, INLINE, Lane, Order, Slot, State};
 use crate::atomicity::Grip;
 use crate::cross_memory::{self, Direction, Gather};
 use crate::exposure::Entry;
@@ -50,8 +50,8 @@ impl Lane {
         let (contents, len) = unsafe {
             match state.contents() {
                 Contents::Order => (reach.obey(slot), 0),
-                _ => match reach.run(slot, state.len(), &mut *self.scratch.get()) {
-                    Ok(len) => (Contents::Batch, len),
+                contents => match reach.run(slot, state, &mut *self.scratch.get()) {
+                    Ok(len) => (contents, len),
                     Err(error) => (Contents::Failed, write_failure(slot, &error)),
                 },
             }
@@ -60,24 +60,29 @@ impl Lane {
         // Relaxed: releasing the claim publishes these.
         self.turn.0.batch.store(batch.wrapping_add(1), Relaxed);
         self.turn.0.slot.store(index as u32, Relaxed);
-        if len >= BULKY && state.len() < BULKY {
-            self.slots[(index + 1) % SLOTS].ready(len);
-        }
         true
     }
 }
 
 impl Reach<'_> {
-    /// Serves `len` bytes of requests and returns the replies' length. The slot is the caller's.
+    /// Serves the requests that `state` tells of, and returns the replies' length. The slot is the caller's.
     #[inline(always)]
     unsafe fn run(
         &self,
         slot: &Slot,
-        len: usize,
+        state: State,
         [requests, answers]: &mut [Buffer; 2],
     ) -> Result<usize> {
+        let (len, bulk) = (state.len(), state.contents() == Contents::Bulk);
         // SAFETY: the slot is the caller's.
-        unsafe { slot.read(requests, len) };
+        let (requests, answers) = unsafe {
+            if bulk && len > INLINE {
+                (&mut *slot.body.get(), answers)
+            } else {
+                slot.read(requests, len);
+                (requests, if bulk { &mut *slot.body.get() } else { answers })
+            }
+        };
         let (requests, mut replies) = (&requests.0[..len], Writer::new(&mut answers.0, 0));
         // Origins on this machine take locks and check ranges themselves, so no state outlasts a batch.
         let served = FixedSession::<0>::default().serve(self, requests, &mut replies, &Recorder);
@@ -90,7 +95,14 @@ impl Reach<'_> {
         }
         let written = replies.written();
         // SAFETY: the slot is the caller's.
-        unsafe { slot.write(&answers.0, written) };
+        unsafe {
+            match written {
+                0 => {}
+                1..=INLINE => slot.write_inline(answers),
+                _ if bulk && len <= INLINE => {}
+                _ => slot.write(&answers.0, written),
+            }
+        }
         Ok(written)
     }
 

@@ -106,7 +106,7 @@ impl Live {
         unsafe {
             loop {
                 let (old, mut new) = (found, found);
-                kernel((&raw mut new).cast(), (&raw const operand).cast(), 8);
+                kernel((&raw mut new).cast(), (&raw const operand).cast(), 8, None);
                 self.atomic(at, new, Some(old), Some((&raw mut found).cast()))?;
                 self.wait_for(self.last_fetch)?;
                 if found == old {

@@ -6,12 +6,13 @@ use farside::LockKind::Shared;
 use farside::raw::{Element, Memory};
 use farside::{Layout, Op};
 
-use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, Target, World, same};
+use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, Target, World, counter, same};
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::each(Flavor::ALL, no_update_is_lost_where_lengths_and_alignments_meet),
         Case::each(Flavor::TYPED, every_ticket_is_drawn_once_by_many_threads),
+        Case::once(no_update_is_lost_where_a_stripe_opens_and_closes).within_a_node().at(&[2, 3]),
         Case::each(Flavor::TYPED, compare_and_swap_has_one_winner),
         Case::each(Flavor::TYPED, a_small_accumulate_does_not_overtake_a_large_one),
         Case::each(Flavor::TYPED, a_wide_element_is_never_fetched_half_written).at(&[2, 3]),
@@ -84,6 +85,38 @@ fn every_ticket_is_drawn_once_by_many_threads(world: &World, flavor: Flavor) -> 
         if world.rank() == 0 {
             same(&parts.local(&mut window)?[1..], &vec![1; tickets], "the draws of each ticket");
         }
+    }
+    Ok(())
+}
+
+/// When a stripe opens depends on the clock, so this goes on until one has been closed several times.
+fn no_update_is_lost_where_a_stripe_opens_and_closes(world: &World) -> Result {
+    const RUN: usize = 1000;
+    assert!(farside::raw::prepare(), "this kernel refuses membarrier");
+    let (mut window, both) = (world.allocate::<u64>(3)?, Layout::strided(2, 1, 2)?);
+    let (mut rounds, mut sums) = (0, [0; 3]);
+    while world.sum(counter("stripe_closings"))? < 20 {
+        // By turns one thread has the stripe to itself, and all share it.
+        let threads = if rounds % 2 == 0 { usize::from(world.rank() == 1) } else { 2 };
+        window.lock(Shared, 0, |epoch| {
+            let work = || {
+                for _ in 0..RUN {
+                    epoch.accumulate(&[STEP], Op::Sum, 0, 0)?;
+                    epoch.accumulate(&[STEP], Op::Bxor, 0, 1)?;
+                }
+                epoch.accumulate_with(&[STEP; 3], &both, Op::Sum, 0, 0, &both)
+            };
+            std::thread::scope(|scope| {
+                let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+                threads.into_iter().try_for_each(|thread| thread.join().expect("no panic"))
+            })
+        })?;
+        let threads = world.sum(threads as u64)?;
+        sums = [sums[0] + threads * STEP * (RUN as u64 + 1), 0, sums[2] + threads * STEP];
+        rounds += 1;
+    }
+    if world.rank() == 0 {
+        same(&window.local()?, &sums, "the sums");
     }
     Ok(())
 }

@@ -23,8 +23,10 @@ pub fn cases() -> Vec<Case> {
 
 fn every_length_arrives_whole_and_touches_nothing_else(world: &World, flavor: Flavor) -> Result {
     // Around a word, a ring's first line, a page, a ring's batch, the whole ring, and a long copy.
-    const LONG: [usize; 9] =
-        [4096, 16_350, 16_384, 16_385, 40_001, 131_071, 131_072, 131_073, 300_007];
+    const LONG: [usize; 13] = [
+        2303, 2304, 4096, 4700, 8192, 16_350, 16_384, 16_385, 40_001, 131_071, 131_072, 131_073,
+        300_007,
+    ];
     const LANE: usize = 300_032;
     let window =
         Bytes::new(world, flavor, if world.rank() == 0 { LANE * world.size() } else { 1 })?;

@@ -7,13 +7,9 @@ use farside_core::wire::Writer;
 
 use super::{End, FETCHES};
 use crate::ring::serve::read_failure;
-use crate::ring::{BODY, BULKY, Contents, SLOTS, Slot, State};
+use crate::ring::{Contents, INLINE, SLOTS, Slot, State};
 use crate::stats::{self, Recorder};
 use crate::{Error, Result};
-
-/// From this length a block is copied once by the kernel, rather than twice through the ring. If
-/// the target is not listening, so is any block longer than a batch.
-const LONG_COPY: u64 = 128 << 10;
 
 impl End {
     /// The slot `index` places after the oldest.
@@ -51,11 +47,9 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
-        let long = if self.listening { LONG_COPY } else { BODY as u64 };
-        if piece.len >= long && !action.kind.is_atomic() && self.target.cross_memory().is_ok() {
-            stats::CROSS_MEMORY.add(first.into());
+        if self.is_long(&piece) {
             // SAFETY: the promise made to `send`.
-            return unsafe { self.copy_blocks(window, rank, action.kind, &piece) };
+            return unsafe { self.send_long(window, rank, action, piece, first) };
         }
         stats::RING.add(first.into());
         let mut cutter = piece.cut(action.unit());
@@ -104,12 +98,7 @@ impl End {
 
     #[inline(always)]
     pub(super) fn drain(&mut self) -> Result<()> {
-        let len = self.filled;
         self.post();
-        if len >= BULKY && self.posted == 1 {
-            self.bulky = true;
-            self.slot(1).ready(len);
-        }
         while self.posted != 0 {
             self.collect()?;
         }
@@ -117,15 +106,21 @@ impl End {
     }
 
     /// Waits for the oldest batch and takes its replies. A failure breaks the lane.
-    fn collect(&mut self) -> Result<()> {
+    pub(super) fn collect(&mut self) -> Result<()> {
         let outcome = self.await_oldest().and_then(|state| {
             // SAFETY: a slot that has been served is the origin's.
-            unsafe { self.slot(0).read(&mut self.replies, state.len()) };
-            let replies = &self.replies.0[..state.len()];
+            let replies = unsafe {
+                if state.contents() == Contents::Bulk && state.len() > INLINE {
+                    &*self.slot(0).body.get()
+                } else {
+                    self.slot(0).read(&mut self.replies, state.len());
+                    &self.replies
+                }
+            };
+            let replies = &replies.0[..state.len()];
             if state.contents() == Contents::Failed {
                 return Err(read_failure(replies));
             }
-            self.bulky |= replies.len() >= BULKY;
             let refusals = &mut self.refusals;
             self.engine.receive(replies, &Recorder, |window, notice| {
                 if let Notice::Refused(refusal) = notice
@@ -144,7 +139,7 @@ impl End {
     pub(super) fn advance(&mut self) {
         self.oldest = self.oldest.wrapping_add(1);
         self.posted -= 1;
-        if std::mem::take(&mut self.bulky) || self.posted + self.filled != 0 {
+        if self.posted + self.filled != 0 {
             self.oldest_slot = (self.oldest_slot + 1) % SLOTS;
         }
     }

@@ -1,6 +1,7 @@
 //! An origin's side of a ring: one lane to each target, which its windows and threads share.
 
 mod batches;
+mod bulk;
 mod long_copy;
 mod takeover;
 
@@ -15,6 +16,7 @@ use farside_core::transfer::{Action, Piece};
 use farside_core::window::Handle;
 use farside_core::wire::Refused;
 
+use self::bulk::{BULK, Race};
 use super::{BODY, Buffer, Lane, MAX_LANES, Registry, SLOTS};
 use crate::cross_memory::Gather;
 use crate::latch::{Held, Latch};
@@ -61,8 +63,7 @@ struct End {
     replies: Buffer,
     /// The blocks in each posted batch, which decide what standing in for the target would cost.
     blocks: [u32; SLOTS],
-    /// Whether the slot after the oldest has been readied for the next batch.
-    bulky: bool,
+    races: [Race; Race::CLASSES],
     /// Whether the target served the last batch that was waited for.
     listening: bool,
     gather: RefCell<Gather>,
@@ -114,7 +115,7 @@ impl Outbound {
             batch: Buffer([0; BODY]),
             replies: Buffer([0; BODY]),
             blocks: [0; SLOTS],
-            bulky: false,
+            races: Default::default(),
             listening: true,
             gather: RefCell::default(),
             refusals: Vec::new(),
@@ -185,13 +186,20 @@ impl Outbound {
         if remotely || end.engine.fetching() != 0 {
             end.drain()?;
         }
-        let refused = end.refusals.iter().position(|&(handle, _)| handle == window);
-        let refusal = refused.map(|index| end.refusals.swap_remove(index).1);
+        let outcome = end.report(window, rank);
         let idle = end.filled + end.posted == 0 && end.refusals.is_empty() && end.broken.is_none();
         self.busy.store(!idle, Release);
-        match refusal {
-            Some(refusal) => Err(refusal.error(rank).into()),
-            None => end.broken.clone().map_or(Ok(()), Err),
+        outcome
+    }
+}
+
+impl End {
+    /// Gives up any refusal on `window`, whose target is `rank`, or else what broke the lane.
+    #[inline(always)]
+    fn report(&mut self, window: Handle, rank: usize) -> Result<()> {
+        match self.refusals.iter().position(|&(handle, _)| handle == window) {
+            Some(index) => Err(self.refusals.swap_remove(index).1.error(rank).into()),
+            None => self.broken.clone().map_or(Ok(()), Err),
         }
     }
 }
@@ -209,6 +217,11 @@ pub(crate) fn send_batches() {
 }
 
 impl Sender<'_> {
+    /// Completes the pieces so far. Even if that fails, no result is written later.
+    pub(crate) fn settle(&mut self, window: Handle, rank: usize) -> Result<()> {
+        self.end.drain()?;
+        self.end.report(window, rank)
+    }
     /// Adds a piece of the operation, whose target blocks are displacements in bytes into the part
     /// that `rank` calls `window`.
     ///
@@ -226,10 +239,14 @@ impl Sender<'_> {
         let first = !self.begun;
         // SAFETY: the caller's promise, passed on.
         unsafe {
-            if self.end.add(
-                #[inline(always)]
-                |engine, batch| engine.send_block(batch, window, action, piece, first, &Recorder),
-            ) {
+            if piece.len < BULK
+                && self.end.add(
+                    #[inline(always)]
+                    |engine, batch| {
+                        engine.send_block(batch, window, action, piece, first, &Recorder)
+                    },
+                )
+            {
                 stats::RING.add(first.into());
                 self.end.filled_blocks += 1;
             } else {

@@ -1,0 +1,147 @@
+//! Sends long blocks: straight through the slots, or with the cross-memory calls where that is faster.
+
+use std::time::Instant;
+
+use farside_core::engine::Batch;
+use farside_core::transfer::{Action, Piece};
+use farside_core::window::Handle;
+use farside_core::wire::Writer;
+
+use super::End;
+use crate::ring::{BODY, Contents, INLINE, SLOTS};
+use crate::stats::{self, Recorder};
+use crate::{Result, wait};
+
+/// From this length a block that finds the lane empty is not gathered with others, and from the next
+/// no block is. Below them a copy to another core's cache is slow, or a batch too small.
+pub(super) const BULK: u64 = 2 << 10 | 256;
+const ALWAYS_BULK: u64 = 8 << 10;
+/// From this length one copy by the kernel may beat two through the ring. If the target is not
+/// listening, it does for any block longer than a batch.
+const LONG: u64 = 128 << 10;
+/// The most bytes that go one way before the choice is made again.
+const SLICE: u64 = 8 << 20;
+
+/// Which of the two ways is faster depends on the machine, on where the two ranks run just now, and on
+/// whether the data fits their caches. So both are tried now and then, for each class of lengths.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Race {
+    turns: u8,
+    /// The least time for a byte, by the kernel and by the ring, in the latest trial.
+    best: [f32; 2],
+}
+
+impl Race {
+    /// One for each factor of four.
+    pub(super) const CLASSES: usize = 6;
+    /// A way's first turn finds the caches as the other left them.
+    const TRIES: u8 = 3;
+
+    /// Whether the next turn takes the ring, and whether it is a trial.
+    fn next(&mut self) -> (bool, bool) {
+        let turn = self.turns;
+        self.turns = turn.wrapping_add(1);
+        if turn == 0 {
+            self.best = [f32::INFINITY; 2];
+        }
+        match turn / Self::TRIES {
+            way @ 0..2 => (way == 1, true),
+            _ => (self.best[1] < self.best[0], false),
+        }
+    }
+}
+
+impl End {
+    /// Whether a piece is for [`send_long`](Self::send_long).
+    #[inline(always)]
+    pub(super) fn is_long(&self, piece: &Piece) -> bool {
+        piece.len >= ALWAYS_BULK || (piece.len >= BULK && self.posted + self.filled == 0)
+    }
+
+    /// Like [`send`](super::Sender::send), for such a piece.
+    pub(super) unsafe fn send_long(
+        &mut self,
+        window: Handle,
+        rank: usize,
+        action: Action,
+        piece: Piece,
+        mut first: bool,
+    ) -> Result<()> {
+        let long = if self.listening { LONG } else { BODY as u64 };
+        // SAFETY: the promise made to `send`.
+        unsafe {
+            if piece.len < long || action.kind.is_atomic() || self.target.cross_memory().is_err() {
+                return self.send_in_bulk(window, action, piece, first);
+            }
+            let class = ((piece.bytes() / LONG).max(1).ilog2() as usize / 2).min(Race::CLASSES - 1);
+            let mut cutter = piece.cut(1);
+            while let Some(slice) = cutter.take(SLICE) {
+                let races = self.listening && !wait::is_crowded();
+                let (by_ring, is_trial) =
+                    if races { self.races[class].next() } else { (false, false) };
+                let began = is_trial.then(Instant::now);
+                if by_ring {
+                    self.send_in_bulk(window, action, slice, first)?;
+                } else {
+                    stats::CROSS_MEMORY.add(first.into());
+                    self.copy_blocks(window, rank, action.kind, &slice)?;
+                }
+                if let Some(began) = began {
+                    self.drain()?;
+                    let best = &mut self.races[class].best[usize::from(by_ring)];
+                    *best = best.min(began.elapsed().as_secs_f32() / slice.bytes() as f32);
+                }
+                first = false;
+            }
+        }
+        Ok(())
+    }
+
+    /// Posts a piece in batches of its own, whose operands are copied straight to their slots.
+    unsafe fn send_in_bulk(
+        &mut self,
+        window: Handle,
+        action: Action,
+        piece: Piece,
+        mut first: bool,
+    ) -> Result<()> {
+        stats::RING.add(first.into());
+        self.post();
+        // With at least two batches, the two sides' copies overlap.
+        let halves = (piece.bytes() / 2).max(BULK).next_multiple_of(64) + 256;
+        let room = if action.kind.is_atomic() && action.kind.fetches() {
+            BODY
+        } else {
+            BODY.min(halves as usize)
+        };
+        let contents = if action.kind.is_atomic() { Contents::Batch } else { Contents::Bulk };
+        let mut cutter = piece.cut(action.unit());
+        while cutter.next_byte().is_some() {
+            let (slot, blocks) = (self.slot(self.posted), cutter.blocks_left());
+            // SAFETY: unless all are posted, that slot is the origin's. The rest is the promise made to
+            // `send`.
+            let len = (self.posted != SLOTS).then(|| unsafe {
+                let buffer =
+                    if action.operands() == 0 { &mut self.batch } else { &mut *slot.body.get() };
+                let mut batch =
+                    Batch { requests: Writer::new(&mut buffer.0[..room], 0), reply_room: 0 };
+                self.engine.send(&mut batch, window, action, &mut cutter, first, &Recorder);
+                let len = batch.requests.written();
+                if len <= INLINE {
+                    slot.write_inline(buffer);
+                }
+                len
+            });
+            match len {
+                Some(len @ 1..) => {
+                    self.filled_blocks = (blocks - cutter.blocks_left()) as u32;
+                    self.pass(contents, len);
+                    first = false;
+                }
+                // Every slot is posted, or some fetches must be answered first.
+                _ => self.collect()?,
+            }
+        }
+        Ok(())
+    }
+}

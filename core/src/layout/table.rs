@@ -1,0 +1,31 @@
+//! Tables: irregular blocks at eight bytes each, which lie among a layout's nodes.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Node;
+
+/// The entries that take the room of one node.
+pub(super) const PER_NODE: usize = size_of::<Node>() / size_of::<Entry>();
+
+/// A block's offset, and the bytes of the blocks before it. One more entry ends a table.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Entry(pub(crate) [i32; 2]);
+
+impl Entry {
+    #[inline(always)]
+    pub(crate) fn offset(self) -> i64 {
+        self.0[0].into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn before(self) -> u64 {
+        self.0[1] as u64
+    }
+}
+
+/// The entries of the table that `node` repeats, with the one that ends it.
+#[inline(always)]
+pub(super) fn entries<'a>(nodes: &'a [Node], node: &Node) -> &'a [Entry] {
+    &bytemuck::cast_slice(&nodes[node.first as usize..])[..=node.entries as usize]
+}
