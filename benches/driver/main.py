@@ -7,6 +7,7 @@ The delay suite needs root, and runs only when it is named.
 """
 
 import argparse
+import math
 import os
 import platform
 import re
@@ -117,6 +118,11 @@ def parse_options() -> argparse.Namespace:
         default=6,
         help="the length of a timed batch, of which the wide set takes a third; "
         "default: %(default)s",
+    )
+    parser.add_argument(
+        "--minutes",
+        type=positive,
+        help="leave out the later rounds that would make the timing take longer than this",
     )
     parser.add_argument(
         "--trip",
@@ -244,12 +250,16 @@ def main() -> int:
     programs.library = options.library
     directory.mkdir(parents=True, exist_ok=True)
 
-    results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip)
+    # What shares the machine, read before the run adds to it.
+    load = os.getloadavg()[0]
+    limit = 60 * (options.minutes or math.inf)
+    results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip, limit)
 
     command = shlex.join(["benches/run", *sys.argv[1:]])
     setting = (
-        f"`{command}` on {describe_machine(keys)}: {options.rounds} rounds, seed {options.seed}, "
-        f"with a cache line's round trip at about {results.trip:.0f} ns."
+        f"`{command}` on {describe_machine(keys)}: {results.rounds} of {options.rounds} rounds, "
+        f"seed {options.seed}, a cache line's round trip of about {results.trip:.0f} ns, "
+        f"and a load average of {load:.1f} beforehand."
     )
     run = saved.Run(setting, results, excluded)
     saved.save(run, directory)

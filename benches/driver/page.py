@@ -96,6 +96,7 @@ SUMMARY_HEADER = ("Cells", "Mean", "Worst", "Below 0.9x", "Below 2x and off the 
 def detail(title: str, row: Row) -> list[str]:
     times = map(time_or_absent, (row.peer_time, row.time, row.floor))
     peer = row.peer.title if row.peer else ABSENT
+    title += "" if row.placed else " (the cores had moved)"
     return [title, peer, *times, factor(row.speedup), factor(row.over_floor)]
 
 
@@ -105,7 +106,7 @@ DETAIL_HEADER = ("Fastest peer", "Its time", "farside", "Floor", "Speed-up", "Ov
 def wide_set(suite: str, worst: int) -> Callable[[Run], str]:
     def write(run: Run) -> str:
         found = WideReport(run.results, suite)
-        families, rows = found.families(), [row for row in found.rows if row.speedup]
+        families, rows = found.families(), found.judged
         if not rows:
             return ""
         lines = [summary(FAMILIES[each], families[each]) for each in FAMILIES if each in families]
@@ -115,8 +116,8 @@ def wide_set(suite: str, worst: int) -> Callable[[Run], str]:
         return (
             f"{bare_table(['Family', *SUMMARY_HEADER], [*lines, summary('**all**', rows)])}\n"
             f"The worst cells:\n\n{bare_table(['Cell', *DETAIL_HEADER], details)}\n"
-            f"Cells lost to a crash, a hang or wrong data: {failures}. Cells whose times are not "
-            f"all from one placement of the cores: {sum(not row.placed for row in rows)}.\n"
+            f"Cells lost to a crash, a hang or wrong data: {failures}. Cells left out "
+            f"because no peer finished or the cores had moved: {len(found.rows) - len(rows)}.\n"
         )
 
     return write
@@ -138,9 +139,9 @@ def whole_programs(run: Run) -> str:
 
 def languages(runs: Mapping[str, Run]) -> Rows:
     for suite, title in LANGUAGES.items():
-        rows = WideReport(runs[suite].results, suite).rows
+        rows = WideReport(runs[suite].results, suite).judged
         for memory, where in (("allocate", "allocated"), ("create", "the user's memory")):
-            if some := [row for row in rows if row.speedup and f"/{memory}/" in row.name]:
+            if some := [row for row in rows if f"/{memory}/" in row.name]:
                 yield summary(f"{title}, {where}", some)[:-1]
 
 
@@ -204,8 +205,8 @@ def speedups(runs: Mapping[str, Run]) -> Iterator[tuple[str, float]]:
         ("wide", "the wide set"),
         ("programs", "whole programs, time communicating"),
     ):
-        rows = WideReport(runs[suite].results, suite).rows if suite in runs else []
-        if any(row.speedup for row in rows):
+        rows = WideReport(runs[suite].results, suite).judged if suite in runs else []
+        if rows:
             yield title, mean_speedup(rows)
 
 

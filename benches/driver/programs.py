@@ -30,6 +30,8 @@ class Launch(NamedTuple):
     program: str
     ranks: int = 2
     threads: int = 1
+    # Cells that take long to set up have a job of their own, with more patience.
+    costly: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def launch(key: Key) -> Launch:
     if cell := key.wide_cell:
         foreign = key.suite in ("fortran", "python") and key.contender.kind != "machine"
         program = key.suite if foreign or key.suite == "programs" else "wide"
-        return Launch(program, cell.ranks, cell.number("threads"))
+        return Launch(program, cell.ranks, cell.number("threads"), cell.is_costly)
     if key.contender.kind == "machine":
         return Launch("sockets" if key.suite in OVER_TCP else "floors")
     if key.suite in GLOBAL_SUITES:
@@ -136,7 +138,7 @@ def command(key: Key) -> Command:
     """Starts the job that can run this cell, with each rank bound to a core unless it is a crowd.
     Builds whatever that needs."""
     suite, _, contender = key
-    name, ranks, threads = launch(key)
+    name, ranks, threads, _ = launch(key)
     if contender.kind == "rust":
         launcher = [str(release_directory() / "farside"), "run"]
         program = Command((str(release_directory() / "farside-bench"),), dict(os.environ))

@@ -14,7 +14,7 @@ from placement import Sample, usual_trip
 
 # The seconds that one batch may take before its job is ended. A peer gets few in the wide set,
 # where some always hang. farside gets so many that no load on the machine can make it fail.
-PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 2}
+PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 2, "peer in a costly cell": 6}
 # The share of the rounds' time that may go on wide cells that ran in another placement.
 SHARE_FOR_RETRIES = 0.2
 
@@ -27,6 +27,7 @@ class Results:
     trip: float = 0.0
     # A cell that fails in any round has no samples, unless it is a peer's and its data was right.
     failures: dict[Key, str] = field(default_factory=dict)
+    rounds: int = 0
 
     @property
     def samples(self) -> dict[Key, list[float]]:
@@ -60,7 +61,8 @@ class Run:
 def execute(key: Key, seconds: float, names: Sequence[str], **settings: str) -> Run:
     """Has the key's contender run these cells of the key's suite."""
     command = programs.command(key)
-    who = "peer in the wide set" if key.suite in WIDE_SUITES else "peer"
+    who = "peer in the wide set" if key.suite in ("wide", "wide-tcp") else "peer"
+    who = "peer in a costly cell" if programs.launch(key).costly else who
     patience = PATIENCE[who if key.contender.kind == "peer" else "farside"] + int(20 * seconds)
     with subprocess.Popen(
         (*command.words, str(seconds), *names),
@@ -72,7 +74,7 @@ def execute(key: Key, seconds: float, names: Sequence[str], **settings: str) -> 
         errors="replace",
     ) as process:
         try:
-            limit = 10 + patience + (0.5 + 20 * seconds) * len(names)
+            limit = 10 + patience + (1 + 20 * seconds) * len(names)
             stdout, stderr = process.communicate(timeout=limit)
             trouble = f"exited with status {process.returncode}" if process.returncode else ""
             if trouble and "Alarm clock" in stdout + stderr:
@@ -151,11 +153,6 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
         counters(first, [name])
 
 
-def is_costly(key: Key) -> bool:
-    """Such a cell runs only in every third round."""
-    return key.wide_cell is not None and key.wide_cell.is_costly
-
-
 def batch_seconds(key: Key, seconds: float) -> float:
     """A difference of 2% needs longer to show than a factor of two, and a crowd needs several time
     slices. The wide set has too many cells for long batches."""
@@ -164,8 +161,11 @@ def batch_seconds(key: Key, seconds: float) -> float:
     return seconds / 3 if key.suite in WIDE_SUITES and key.suite != "programs" else seconds
 
 
-def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None) -> Results:
-    """Reports the placement whose round trip is `trip`, or else the commonest."""
+def measure(
+    keys: Sequence[Key], rounds: int, seconds: float, trip: float | None, limit: float
+) -> Results:
+    """Reports the placement whose round trip is `trip`, or else the commonest. After the first
+    round it starts nothing that would take it past `limit` seconds."""
     turns: dict[tuple[str, Contender, programs.Launch], list[Key]] = {}
     for key in keys:
         turns.setdefault((key.suite, key.contender, programs.launch(key)), []).append(key)
@@ -186,22 +186,32 @@ def measure(keys: Sequence[Key], rounds: int, seconds: float, trip: float | None
         take_turn(cells, batch_seconds(cells[0], seconds), results)
         spent[cells[0].suite] += time.monotonic()
 
+    def elapsed() -> float:
+        return sum(spent.values())
+
+    # How long each turn took last.
+    usual: dict[tuple[str, Contender, programs.Launch], float] = {}
     for number in range(rounds):
-        print(f"round {number + 1} of {rounds}, at {sum(spent.values()):.0f} s", file=sys.stderr)
+        due = [turn for turn in turns if number % 3 == 0 or not turn[2].costly]
+        left = (1 - SHARE_FOR_RETRIES / 2) * limit - elapsed()
+        if number > 0 and sum(usual[turn] for turn in due) > left:
+            break
+        print(f"round {number + 1} of {rounds}, at {elapsed():.0f} s", file=sys.stderr)
         # Back and forth, so that a machine that drifts favours nobody.
-        for cells in list(turns.values())[:: -1 if number % 2 else 1]:
-            if due := [key for key in cells if number % 3 == 0 or not is_costly(key)]:
-                play(due)
+        for turn in due[:: -1 if number % 2 else 1]:
+            before = elapsed()
+            play(turns[turn])
+            usual[turn] = elapsed() - before
+        results.rounds += 1
 
     results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
     # Cells that ran in another placement try again, whoever's they are; first those with no sample.
-    allowed = (1 + SHARE_FOR_RETRIES) * sum(spent.values())
-    for wanted in (1, 1, 1, 1, (rounds + 1) // 2, (rounds + 1) // 2) if rounds > 1 else ():
-        for (suite, *_), cells in turns.items():
+    allowed, half = min(limit, (1 + SHARE_FOR_RETRIES) * elapsed()), (results.rounds + 1) // 2
+    for wanted in (1, 1, 1, 1, half, half) if rounds > 1 else ():
+        for (suite, _, _), cells in turns.items():
             short = [key for key in cells if len(results.placed(key)) < wanted]
-            short = [key for key in short if not is_costly(key)]
             urgent = wanted == 1 and suite not in WIDE_SUITES
-            if short and (urgent or sum(spent.values()) < allowed):
+            if short and elapsed() < (limit if urgent else allowed):
                 play(short)
     print(", ".join(f"{suite} {took:.0f} s" for suite, took in spent.items()), file=sys.stderr)
     return results

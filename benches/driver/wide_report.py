@@ -60,6 +60,8 @@ class WideReport:
         self.farsides = [each for each in CONTENDERS if each.is_farside and each in ran]
         names = dict.fromkeys(key.name for key in keys if key.contender.is_farside)
         self.rows = sorted(map(self.row, names), key=lambda row: row.speedup or float("inf"))
+        # The rows that enter means and counts.
+        self.judged = [row for row in self.rows if row.speedup and row.placed]
 
     def floor(self, name: str) -> float | None:
         def fastest(ways: list[tuple[str, float]]) -> float:
@@ -73,21 +75,22 @@ class WideReport:
         medians = self.scores.medians
         own = [key for each in self.farsides if (key := Key(self.suite, name, each)) in medians]
         peer = self.scores.fastest_peer(self.suite, name)
+        floor = self.floor(name)
         return Row(
             name,
             {key.contender: medians[key] for key in own},
             peer.contender if peer else None,
             medians[peer] if peer else None,
-            self.floor(name),
+            # A peer that beats the floor shows that the machine can do better.
+            min(floor, medians[peer]) if floor and peer else floor,
             all(self.results.placed(key) for key in (*own, peer) if key),
         )
 
     def families(self) -> dict[str, list[Row]]:
-        """The rows that some peer finished, worst first."""
+        """Each family's judged rows, worst first."""
         found: dict[str, list[Row]] = {}
-        for row in self.rows:
-            if row.speedup:
-                found.setdefault(wide.parse(row.name).family, []).append(row)
+        for row in self.judged:
+            found.setdefault(wide.parse(row.name).family, []).append(row)
         return dict(sorted(found.items()))
 
     def lines(self) -> Iterator[str]:
@@ -105,7 +108,7 @@ class WideReport:
             )
         yield (
             f"SLOWER: below {LEAST_SPEEDUP}x. short: below {CLEAR_SPEEDUP:.0f}x, and not within "
-            f"{NEAR_FLOOR} times a floor. ~: the cores were not equally far apart for all."
+            f"{NEAR_FLOOR} times a floor. ~: in no mean, because the cores had moved for someone."
         )
         for family, rows in self.families().items():
             misses = [row.miss for row in rows]

@@ -26,8 +26,8 @@ typedef struct {
 } Piece;
 static Piece *pieces;
 static int piece_count;
-/* Whether each piece is as long as the first, and as far from the one before as the second. */
-static bool regular;
+/* Whether each piece is as long as the first, and whether they are also evenly spaced. */
+static bool uniform, regular;
 
 static void add_block(Layout *layout, int start, int length) {
     size_t end = (size_t)(start + length) * cell.element->extent;
@@ -150,10 +150,12 @@ static void cut_pieces(const Layout *origin, const Layout *target) {
         o_used = length == o_left ? 0 : o_used + length;
         t_used = length == t_left ? 0 : t_used + length;
     }
-    regular = piece_count > 1 && pieces[0].origin == 0 && pieces[0].target == 0;
+    uniform = true;
+    for (int index = 1; index < piece_count; index++)
+        uniform &= pieces[index].length == pieces[0].length;
+    regular = uniform && piece_count > 1 && pieces[0].origin == 0 && pieces[0].target == 0;
     for (int index = 1; regular && index < piece_count; index++)
-        regular = pieces[index].length == pieces[0].length &&
-                  pieces[index].origin == (int64_t)index * pieces[1].origin &&
+        regular = pieces[index].origin == (int64_t)index * pieces[1].origin &&
                   pieces[index].target == (int64_t)index * pieces[1].target;
 }
 
@@ -199,6 +201,12 @@ INLINED void move_block(Move move, double *restrict origin, double *restrict tar
         target[index] += origin[index];
 }
 
+/* A length of 0 stands for each piece's own. */
+INLINED void move_each(Move move, double *restrict origin, double *restrict target, int length) {
+    for (const Piece *piece = pieces, *end = pieces + piece_count; piece < end; piece++)
+        move_block(move, origin + piece->origin, target + piece->target, length ?: piece->length);
+}
+
 INLINED void move_pieces(Move move, double *restrict origin, double *restrict target) {
     int count = piece_count;
     if (regular && pieces[0].length == 1) {
@@ -206,12 +214,19 @@ INLINED void move_pieces(Move move, double *restrict origin, double *restrict ta
 #pragma GCC unroll 4
         for (int index = 0; index < count; index++)
             move_block(move, origin + index * origin_step, target + index * target_step, 1);
-    } else if (count == cell.n) {
-        for (const Piece *piece = pieces; piece < pieces + count; piece++)
-            move_block(move, origin + piece->origin, target + piece->target, 1);
-    } else {
-        for (const Piece *piece = pieces; piece < pieces + count; piece++)
-            move_block(move, origin + piece->origin, target + piece->target, piece->length);
+        return;
+    }
+    /* A user's loop would know a short block's length when it is compiled. */
+#define KNOWN(length)                                                                              \
+    case length:                                                                                   \
+        move_each(move, origin, target, length);                                                   \
+        break;
+    switch (uniform ? pieces[0].length : 0) {
+        /* clang-format off */
+        KNOWN(1) KNOWN(2) KNOWN(3) KNOWN(4) KNOWN(5) KNOWN(6)
+        /* clang-format on */
+    default:
+        move_each(move, origin, target, 0);
     }
 }
 
