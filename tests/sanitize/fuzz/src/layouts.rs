@@ -1,23 +1,32 @@
 //! Layouts built from one another with any figures, against a plain list of their bytes' offsets.
 
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
 use farside_core::Element;
+use farside_core::apply::copy_piece;
 use farside_core::layout::{Dimension, Layout, Node, Run, View};
-use farside_core::transfer::{Piece, Side, Transfer, Walkable};
+use farside_core::transfer::{Kind, Side, Step, Transfer, Walkable};
 
 use crate::input::Input;
 
-/// The most bytes that are listed.
+/// The most bytes of a layout that are listed, and of a transfer: more than the core packs at once.
 const LISTED: u64 = 512;
+const MOVED: u64 = 20_000;
 
 /// A layout, and unless it is large, the offset of each byte in order.
 struct Built(Layout<Vec<Node>>, Option<Vec<i128>>);
 
 impl Built {
-    /// The offsets of `count` copies from `offset`.
-    fn copies(&self, offset: i64, count: u64) -> Option<Vec<i128>> {
+    fn side(&self, count: u64, start: u64) -> Side<'_> {
+        Side { start, count, layout: self.0.view() }
+    }
+
+    /// The offsets of `count` copies from `offset`, unless there are more than `most`.
+    fn copies(&self, offset: i64, count: u64, most: u64) -> Option<Vec<i128>> {
         let (bytes, extent) = (self.1.as_ref()?, i128::from(self.0.extent()));
         let count = if bytes.is_empty() { 0 } else { count };
-        (count.checked_mul(bytes.len() as u64)? <= LISTED).then(|| {
+        (count.checked_mul(bytes.len() as u64)? <= most).then(|| {
             let starts = (0..count).map(|copy| i128::from(offset) + i128::from(copy) * extent);
             starts.flat_map(|start| bytes.iter().map(move |byte| start + byte)).collect()
         })
@@ -25,7 +34,7 @@ impl Built {
 }
 
 /// A layout that compiles has the bytes that it should, all within its footprint, which is what
-/// range checks believe. So do the pieces of a transfer.
+/// range checks believe. A transfer moves just those.
 pub fn fuzz(data: &[u8]) {
     let input = &mut Input(data);
     let element = |element: Element| {
@@ -52,15 +61,17 @@ fn build(all: &[Built], input: &mut Input<'_>) -> Option<Built> {
             let size = start.wrapping_add(len).wrapping_add(input.number(3));
             let layout = row.0.clone().subarray([Dimension { size, start, len }]).ok()?;
             assert_eq!(i128::from(layout.extent()), i128::from(size) * i128::from(row.0.extent()));
-            Some(Built(layout, row.copies(start as i64 * row.0.extent(), len)))
+            Some(Built(layout, row.copies(start as i64 * row.0.extent(), len, LISTED)))
         }
         _ => {
+            let usual = input.pick(&[4, 4, 24]);
             let parts: Vec<_> = (0..input.below(5))
-                .map(|_| (input.signed(24), input.number(4), any(input)))
+                .map(|_| (input.signed(24), input.number(usual), any(input)))
                 .collect();
             let views = parts.iter().map(|&(offset, count, part)| (offset, count, part.0.view()));
             let layout = Layout::concat(views, Vec::new()).ok()?;
-            let bytes = parts.iter().map(|&(offset, count, part)| part.copies(offset, count));
+            let bytes =
+                parts.iter().map(|&(offset, count, part)| part.copies(offset, count, LISTED));
             Some(Built(layout, bytes.collect::<Option<Vec<_>>>().map(|parts| parts.concat())))
         }
     }
@@ -85,29 +96,74 @@ fn check(Built(layout, bytes): &Built) {
     }
 }
 
-fn transfer(origin: &Built, target: &Built, input: &mut Input<'_>) {
-    let counts = [input.number(4), input.number(40)];
-    let [from, to] = [(origin, counts[0]), (target, counts[1])].map(|(built, count)| Side {
-        start: 0,
-        count,
-        layout: built.0.view(),
-    });
-    let Ok(put) = Transfer::new(None, Some(from), None, to) else { return };
-    let (Some(from), Some(to)) = (origin.copies(0, counts[0]), target.copies(0, counts[1])) else {
+/// Puts and gets by each way of walking, between buffers that hold just the footprints.
+fn transfer(source: &Built, destination: &Built, input: &mut Input<'_>) {
+    let usual = input.pick(&[4, 4, 40, 1000]);
+    let (count, spare) = (input.number(usual), input.number(2));
+    let bytes = count.saturating_mul(source.0.footprint().size);
+    let counts =
+        [count, bytes.div_ceil(destination.0.footprint().size.max(1)).saturating_add(spare)];
+    let _ =
+        Transfer::new(None, Some(source.side(counts[0], 0)), None, destination.side(counts[1], 0));
+    let (Some(from), Some(to)) =
+        (Buffer::new(source, counts[0]), Buffer::new(destination, counts[1]))
+    else {
         return;
     };
-    let expected: Vec<_> = from.into_iter().zip(to).collect();
-    let pairs = |Piece { len, count, origin, target, .. }| {
-        let [from, to] = [origin, target].map(|side| {
-            offsets(Run { offset: side.start as i64, len, count, stride: side.stride })
-        });
-        from.zip(to)
-    };
-    assert_eq!(put.pieces().flat_map(pairs).collect::<Vec<_>>(), expected);
-    let mut walked = Vec::new();
-    let Ok(()) = (&put).try_each::<std::convert::Infallible>(0, |&piece| {
-        walked.extend(pairs(piece));
-        Ok(())
-    });
-    assert_eq!(walked, expected);
+    let kind = input.pick(&[Kind::Put, Kind::Get]);
+    // Where the blocks of a result overlap, any of them may come last.
+    let distinct = || to.places.iter().collect::<BTreeSet<_>>().len() == to.places.len();
+    if from.places.len() > to.places.len() || (kind == Kind::Get && !distinct()) {
+        return;
+    }
+    let mut expected = to.bytes.clone();
+    from.places.iter().zip(&to.places).for_each(|(&from_at, &at)| expected[at] = !(from_at as u8));
+
+    for way in 0..4 {
+        let mut data: Vec<_> = from.bytes.iter().map(|byte| !byte).collect();
+        let mut found = to.bytes.clone();
+        let start = |bytes: &mut [u8], low: i64| {
+            (bytes.as_mut_ptr().expose_provenance() as u64).wrapping_sub(low as u64)
+        };
+        let source = source.side(counts[0], start(&mut data, from.low));
+        let destination = destination.side(counts[1], start(&mut found, to.low));
+        let transfer = match kind {
+            Kind::Put => Transfer::new(None, Some(source), None, destination),
+            _ => Transfer::new(None, None, Some(destination), source),
+        };
+        let transfer = &transfer.expect("both footprints exist, and the data fits");
+        // SAFETY: each buffer holds its footprint. That no piece leaves it is what is being tested.
+        unsafe {
+            let step = |step: Step<'_>| {
+                if let Step::Piece(piece) = step {
+                    copy_piece(kind, piece);
+                }
+                Ok::<_, Infallible>(())
+            };
+            match way {
+                0 => transfer.copy(kind, 0),
+                1 => transfer.pieces().for_each(|piece| copy_piece(kind, &piece)),
+                _ => _ = transfer.try_each_packed(0, way == 3, step),
+            }
+        }
+        assert!(found == expected, "way {way} of a {kind}: {transfer:?}");
+    }
+}
+
+/// The memory under some copies of a layout, and where in that each of their bytes is.
+struct Buffer {
+    bytes: Vec<u8>,
+    low: i64,
+    places: Vec<usize>,
+}
+
+impl Buffer {
+    /// Unless it would be large.
+    fn new(built: &Built, count: u64) -> Option<Self> {
+        let footprint = built.0.footprint().repeated(0, count, built.0.extent()).ok()?;
+        let offsets = built.copies(0, count, MOVED).filter(|_| footprint.span() <= 8 * MOVED)?;
+        let places = offsets.iter().map(|offset| (offset - i128::from(footprint.low)) as usize);
+        let bytes = (0..footprint.span()).map(|index| index as u8).collect();
+        Some(Self { bytes, low: footprint.low, places: places.collect() })
+    }
 }

@@ -10,7 +10,7 @@ use farside_shm::{Address, Exposure, Group, GroupBlock, Part, Peer, Result};
 use model_std::model::{touch, watch, within};
 
 /// The words of an operation: enough that the core copies them with the call that models watch.
-pub const WORDS: usize = 8;
+pub const WORDS: usize = 32;
 pub const BYTES: u64 = 8 * WORDS as u64;
 
 /// Keeps a value for as long as its process lasts.
@@ -36,6 +36,13 @@ impl<const N: usize> Job<N> {
             let members = self.0[rank].into_iter().enumerate().collect();
             keep(within(rank, || Group::join(members, rank, N + elsewhere, place)).unwrap())
         })
+    }
+
+    /// An empty part of `owner`'s, as `rank` sees it.
+    pub fn part_of(&self, owner: usize, rank: usize) -> &'static Part {
+        let new =
+            || Part::new(self.0[rank][owner], owner, Address::default(), null_mut(), true, false);
+        keep(within(rank, new).unwrap())
     }
 
     /// A part of rank 0's over `memory`, or a dynamic one, and each rank's way to it. Only the ranks

@@ -17,7 +17,7 @@ pub const MODELS: &[Model] = &[
         "adapters/shm/src/ring/mod.rs" state Load => Relaxed,
     ),
     model!(servers_take_turns, 2,
-        "adapters/shm/src/latch.rs" drop Store => Relaxed,
+        "adapters/shm/src/latch.rs" release Store => Relaxed,
     ),
     model!(a_new_lane_is_found, 2,
         "adapters/shm/src/ring/inbound.rs" announce Store => Relaxed,
@@ -31,6 +31,9 @@ pub const MODELS: &[Model] = &[
     model!(the_target_shares_a_long_copy, 2,
         "adapters/shm/src/ring/mod.rs" pass Store => Relaxed,
     ),
+    model!(a_bulk_put_is_served_in_place, 2,
+        "adapters/shm/src/ring/mod.rs" state Load => Relaxed,
+    ),
     model!(closing_waits_out_a_takeover, 2,
         "adapters/shm/src/latch.rs" is_free Load => Relaxed,
         "adapters/shm/src/latch.rs" try_lock Update => AcqRel,
@@ -43,7 +46,8 @@ pub const MODELS: &[Model] = &[
     ),
 ];
 
-/// Long enough for the cross-memory calls.
+/// Long enough for batches of its own, and for the cross-memory calls.
+const BULK: u64 = 8 << 10;
 const LONG: u64 = 128 << 10;
 
 /// Rank 0's memory, and rank 1's way to it through a lane that both know.
@@ -57,9 +61,9 @@ fn ring(len: u64, threads: bool) -> (Memory, &'static Exposure, &'static Part) {
     (memory, exposure, part)
 }
 
-fn put_long(part: &Part) -> farside_shm::Result<()> {
+fn put_ones(part: &Part, len: u64) -> farside_shm::Result<()> {
     static ONES: [u64; LONG as usize / 8] = [1; _];
-    let piece = Piece::contiguous(0, LONG, ONES.as_ptr().cast(), null_mut());
+    let piece = Piece::contiguous(0, len, ONES.as_ptr().cast(), null_mut());
     // SAFETY: the window is that long.
     unsafe { part.operate(Action::PUT, 0, &piece) }.and_then(|()| part.complete(true))
 }
@@ -113,9 +117,17 @@ fn the_progress_thread_is_woken() {
 }
 
 fn the_target_shares_a_long_copy() {
-    let (memory, _, part) = ring(LONG, false);
+    put_to_a_listener(LONG);
+}
+
+fn a_bulk_put_is_served_in_place() {
+    put_to_a_listener(BULK);
+}
+
+fn put_to_a_listener(len: u64) {
+    let (memory, _, part) = ring(len, false);
     let origin = || {
-        put_long(part).unwrap();
+        put_ones(part, len).unwrap();
         assert_eq!(memory.read(), 1, "broken: the put is complete");
     };
     race(&[(1, &origin), (0, &poll)]);
@@ -142,7 +154,7 @@ fn closing_waits_out_a_takeover() {
 
 fn closing_waits_out_a_long_copy() {
     let (memory, exposure, part) = ring(LONG, false);
-    withdraw(memory, || put_long(part), || exposure.close());
+    withdraw(memory, || put_ones(part, LONG), || exposure.close());
 }
 
 fn detaching_waits_out_a_takeover() {

@@ -28,6 +28,9 @@ pub const MODELS: &[Model] = &[
         "adapters/shm/src/group.rs" signal Update => AcqRel,
         "adapters/shm/src/group.rs" is_signalled Load => Relaxed,
     ),
+    model!(a_target_applies_what_was_posted_before_a_complete, 2,
+        "adapters/shm/src/group.rs" signal Update => Relaxed,
+    ),
     model!(a_sleeper_is_woken, 4,
         "adapters/shm/src/wait.rs" wake Fence => AcqRel,
     ),
@@ -102,6 +105,24 @@ fn post_and_complete_hand_the_window_over() {
         groups[1].take(Signal::Post, 0).unwrap();
         put(parts[1], 2);
         groups[1].signal(Signal::Complete, 0);
+    };
+    race(&[(0, &target), (1, &origin)]);
+}
+
+fn a_target_applies_what_was_posted_before_a_complete() {
+    let (job, memory) = (Job::<2>::new(), Memory::new(BYTES));
+    let (groups, (_, [_, part])) = (job.groups(0), job.window(Some(memory), |_| false, false));
+    let origins_part = job.part_of(1, 0);
+    let target = || {
+        groups[0].take(Signal::Complete, 1).unwrap();
+        origins_part.settle().unwrap();
+        assert_eq!(memory.read(), 2, "broken: the put is complete");
+    };
+    let origin = || {
+        put(part, 2);
+        part.post().unwrap();
+        groups[1].signal(Signal::Complete, 0);
+        part.complete(true).unwrap();
     };
     race(&[(0, &target), (1, &origin)]);
 }

@@ -1,4 +1,4 @@
-//! Stands in for `rustix`: tells the model of shared mappings, and gives it the futexes.
+//! Stands in for `rustix`: tells the model of shared mappings, and gives it futexes and `membarrier`.
 
 pub use rustix::*;
 
@@ -32,7 +32,15 @@ pub mod mm {
 
 /// Threads.
 pub mod thread {
+    use model_std::sync::atomic::{Ordering::SeqCst, fence};
     pub use rustix::thread::*;
+
+    /// A full fence. So is the `compiler_fence` that it pairs with.
+    #[track_caller]
+    pub fn membarrier(_: MembarrierCommand) -> rustix::io::Result<()> {
+        fence(SeqCst);
+        Ok(())
+    }
 
     /// Futexes whose time never runs out, so that a missed waking is a deadlock.
     pub mod futex {

@@ -121,8 +121,28 @@ macro_rules! integers {
             }
 
             #[track_caller]
+            pub fn update(
+                &self,
+                success: Ordering,
+                failure: Ordering,
+                mut update: impl FnMut($integer) -> $integer,
+            ) -> $integer {
+                self.try_update(success, failure, |old| Some(update(old))).unwrap_or_else(|is| is)
+            }
+
+            #[track_caller]
             pub fn fetch_max(&self, value: $integer, order: Ordering) -> $integer {
-                self.try_update(order, Relaxed, |old| Some(old.max(value))).unwrap_or_else(|is| is)
+                self.update(order, Relaxed, |old| old.max(value))
+            }
+
+            #[track_caller]
+            pub fn fetch_and(&self, mask: $integer, order: Ordering) -> $integer {
+                self.update(order, Relaxed, |old| old & mask)
+            }
+
+            #[track_caller]
+            pub fn fetch_or(&self, mask: $integer, order: Ordering) -> $integer {
+                self.update(order, Relaxed, |old| old | mask)
             }
         }
     )*};
