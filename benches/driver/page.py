@@ -169,7 +169,6 @@ TABLES: dict[str, tuple[str, Callable[[Run], str]]] = {
     "programs": ("programs", whole_programs),
     "growth": ("growth", lambda run: WideReport(run.results, "growth").growth_table()),
     "tcp": ("tcp", lambda run: bare_table(["Group", *COLUMNS, "Goal"], report(run).goals("tcp"))),
-    "tcp-cells": ("tcp", link_cells("tcp")),
     "wide-tcp": ("wide-tcp", wide_set("wide-tcp", WORST // 2)),
     "delay": ("delay", link_cells("delay")),
     "pingpong": ("pingpong", lambda run: bare_table(PINGPONG_HEADER, report(run).pingpongs())),

@@ -38,7 +38,8 @@ def panel(axes: Axes, report: WideReport, rows: list[Row]) -> None:
     medians = report.scores.medians
     for contender in CONTENDERS:
         keys = (Key(report.suite, name, contender) for name in sizes)
-        if points := [(sizes[key.name], medians[key]) for key in keys if key in medians]:
+        placed = filter(report.results.placed, keys)
+        if points := [(sizes[key.name], medians[key]) for key in placed]:
             _, color = STYLES[contender.name]
             ours = contender.is_farside
             axes.plot(

@@ -1,22 +1,25 @@
 """Lets the contenders take turns, and collects their times."""
 
+import math
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 
 import programs
-from catalog import LINKS, OVER_TCP, WIDE_SUITES, Contender, Key
+from catalog import LINKS, MACHINE, OVER_TCP, WIDE_SUITES, Contender, Key
 from placement import Sample, usual_trip
 
 # The seconds that one batch may take before its job is ended. A peer gets few in the wide set,
 # where some always hang. farside gets so many that no load on the machine can make it fail.
 PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 2, "peer in a costly cell": 6}
-# The share of the rounds' time that may go on wide cells that ran in another placement.
-SHARE_FOR_RETRIES = 0.2
+# The share of the rounds' time that may go on cells that ran in another placement. A run with a
+# limit may use what is left of that.
+SHARE_FOR_RETRIES = 0.3
 
 
 @dataclass
@@ -153,6 +156,12 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
         counters(first, [name])
 
 
+def cores_are_at(trip: float) -> bool:
+    run = execute(Key("floors", "cache-line", MACHINE), 0, ["cache-line"])
+    _, *trips = map(float, run.printed.get("cache-line", ["0"]))
+    return Sample(0, tuple(trips)).was_taken_at(trip)
+
+
 def batch_seconds(key: Key, seconds: float) -> float:
     """A difference of 2% needs longer to show than a factor of two, and a crowd needs several time
     slices. The wide set has too many cells for long batches."""
@@ -181,10 +190,15 @@ def measure(
 
     results, spent = Results(), dict.fromkeys((key.suite for key in keys), 0.0)
 
+    @contextmanager
+    def charged_to(suite: str) -> Iterator[None]:
+        begin = time.monotonic()
+        yield
+        spent[suite] += time.monotonic() - begin
+
     def play(cells: Sequence[Key]) -> None:
-        spent[cells[0].suite] -= time.monotonic()
-        take_turn(cells, batch_seconds(cells[0], seconds), results)
-        spent[cells[0].suite] += time.monotonic()
+        with charged_to(cells[0].suite):
+            take_turn(cells, batch_seconds(cells[0], seconds), results)
 
     def elapsed() -> float:
         return sum(spent.values())
@@ -206,12 +220,19 @@ def measure(
 
     results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
     # Cells that ran in another placement try again, whoever's they are; first those with no sample.
-    allowed, half = min(limit, (1 + SHARE_FOR_RETRIES) * elapsed()), (results.rounds + 1) // 2
+    half = (results.rounds + 1) // 2
+    allowed = limit if limit < math.inf else (1 + SHARE_FOR_RETRIES) * elapsed() + 2
+    allowed = min(allowed, 2 * elapsed() + 2)
     for wanted in (1, 1, 1, 1, half, half) if rounds > 1 else ():
         for (suite, _, _), cells in turns.items():
-            short = [key for key in cells if len(results.placed(key)) < wanted]
-            urgent = wanted == 1 and suite not in WIDE_SUITES
-            if short and elapsed() < (limit if urgent else allowed):
+            short = [key for key in cells if key not in results.failures]
+            short = [key for key in short if len(results.placed(key)) < wanted]
+            # A placement lasts for seconds or minutes, and a try in the wrong one is wasted.
+            while short and elapsed() < allowed:
+                with charged_to(suite):
+                    if cores_are_at(results.trip):
+                        break
+            if short and elapsed() < allowed:
                 play(short)
     print(", ".join(f"{suite} {took:.0f} s" for suite, took in spent.items()), file=sys.stderr)
     return results

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from statistics import geometric_mean
 
 import wide
@@ -59,23 +60,27 @@ class WideReport:
         ran = {key.contender for key in keys}
         self.farsides = [each for each in CONTENDERS if each.is_farside and each in ran]
         names = dict.fromkeys(key.name for key in keys if key.contender.is_farside)
-        self.rows = sorted(map(self.row, names), key=lambda row: row.speedup or float("inf"))
+        self.rows = sorted(map(self.row, names), key=lambda row: row.speedup or inf)
         # The rows that enter means and counts.
         self.judged = [row for row in self.rows if row.speedup and row.placed]
 
     def floor(self, name: str) -> float | None:
         def fastest(ways: list[tuple[str, float]]) -> float:
             keys = ((Key(self.suite, way, MACHINE), scale) for way, scale in ways)
-            medians = self.scores.medians
-            return min((medians[key] * scale for key, scale in keys if key in medians), default=0)
+            placed = ((key, scale) for key, scale in keys if self.results.placed(key))
+            return min((self.scores.medians[key] * scale for key, scale in placed), default=0)
 
-        return max(map(fastest, wide.floors(name, self.suite in OVER_TCP)), default=0) or None
+        steps = list(map(fastest, wide.floors(name, self.suite in OVER_TCP)))
+        return max(steps) if steps and all(steps) else None
 
     def row(self, name: str) -> Row:
         medians = self.scores.medians
         own = [key for each in self.farsides if (key := Key(self.suite, name, each)) in medians]
         peer = self.scores.fastest_peer(self.suite, name)
         floor = self.floor(name)
+        # In the right placement, a peer that is this close might have been the fastest.
+        peers = (Key(self.suite, name, each) for each in CONTENDERS if each.kind == "peer")
+        close = [key for key in peers if peer and medians.get(key, inf) <= 3 * medians[peer]]
         return Row(
             name,
             {key.contender: medians[key] for key in own},
@@ -83,7 +88,7 @@ class WideReport:
             medians[peer] if peer else None,
             # A peer that beats the floor shows that the machine can do better.
             min(floor, medians[peer]) if floor and peer else floor,
-            all(self.results.placed(key) for key in (*own, peer) if key),
+            all(self.results.placed(key) for key in (*own, *close)),
         )
 
     def families(self) -> dict[str, list[Row]]:

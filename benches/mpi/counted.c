@@ -58,8 +58,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Type_vector(COLUMN, 1, 2, MPI_INT64_T, &column);
     MPI_Type_commit(&column);
-    /* The target gives its core away while it waits. */
-    crowded = true;
+    yields = true;
     for (int index = 1; index < argc; index++) {
         char flavor[32] = "", path[32] = "";
         sscanf(argv[index], "%31[^/]/%31s", flavor, path);

@@ -34,6 +34,9 @@ PROGRAM_WIDE int rank, ranks;
 PROGRAM_WIDE double budget;
 /* Whether there are more than two ranks or threads, which then share the cores. */
 PROGRAM_WIDE bool crowded;
+/* Whether a rank that has nothing to do gives its core away. Beside two threads it must not: they
+ * would spin through its time slices, waiting for its help. */
+PROGRAM_WIDE bool yields;
 
 static inline double now(void) {
     struct timespec time;
@@ -57,13 +60,13 @@ static inline void *page_aligned(size_t bytes) {
 /* Some hosts never yield in a blocking call, which in a crowd costs a time slice for each message. */
 static inline void await(MPI_Request *request) {
     for (int done; MPI_Test(request, &done, MPI_STATUS_IGNORE), !done;)
-        if (crowded)
+        if (yields)
             sched_yield();
 }
 
 static inline void meet(void) {
     MPI_Request request;
-    if (crowded) {
+    if (yields) {
         MPI_Ibarrier(MPI_COMM_WORLD, &request);
         await(&request);
     } else {
@@ -144,7 +147,8 @@ static inline void join(double seconds, bool threads) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     require(ranks >= 2, "a benchmark needs two ranks");
     budget = seconds;
-    crowded = threads || ranks > 2;
+    yields = ranks > 2;
+    crowded = yields || threads;
     if (!crowded)
         yardstick = map_shared(sizeof *yardstick);
     show_life();
