@@ -255,7 +255,10 @@ def main() -> int:
     limit = 60 * (options.minutes or math.inf)
     results = measure(keys, options.rounds, options.milliseconds / 1000, options.trip, limit)
 
-    command = shlex.join(["benches/run", *sys.argv[1:]])
+    # Paths mean nothing on another machine.
+    command = re.sub(
+        r" --(out|library)[ =]('.*?'|\S+)", "", shlex.join(["benches/run", *sys.argv[1:]])
+    )
     setting = (
         f"`{command}` on {describe_machine(keys)}: {results.rounds} of {options.rounds} rounds, "
         f"seed {options.seed}, a cache line's round trip of about {results.trip:.0f} ns, "

@@ -11,7 +11,17 @@ from pathlib import Path
 
 import page_plots
 import wide
-from catalog import BY_NAME, CELLS, FLOORS, GLOBAL_SUITES, LANGUAGES, SOCKET_FLOORS, TCP_CELLS, Key
+from catalog import (
+    BY_NAME,
+    CELLS,
+    DEFAULT_SUITES,
+    FLOORS,
+    GLOBAL_SUITES,
+    LANGUAGES,
+    SOCKET_FLOORS,
+    TCP_CELLS,
+    Key,
+)
 from global_memory import figures
 from report import ABSENT, FLOOR_HEADER, PINGPONG_HEADER, Report, Rows, bare_table, factor
 from saved import Run
@@ -40,6 +50,7 @@ FAMILIES = {
     "crowd": "4 and 8 ranks on two cores",
 }
 WORST = 12
+SIZE_PLOTS = {"wide": "sizes.svg", "wide-tcp": "tcp.svg"}
 
 
 def report(run: Run) -> Report:
@@ -114,6 +125,7 @@ def wide_set(suite: str, worst: int) -> Callable[[Run], str]:
         failed = Counter(key.contender.title for key in run.results.failures)
         failures = "; ".join(f"{title}: {count}" for title, count in failed.items()) or "none"
         return (
+            f"![Time against size](plots/{SIZE_PLOTS[suite]})\n\n"
             f"{bare_table(['Family', *SUMMARY_HEADER], [*lines, summary('**all**', rows)])}\n"
             f"The worst cells:\n\n{bare_table(['Cell', *DETAIL_HEADER], details)}\n"
             f"Cells lost to a crash, a hang or wrong data: {failures}. Cells left out "
@@ -156,7 +168,7 @@ def settings(runs: Mapping[str, Run]) -> str:
     suites: dict[str, list[str]] = {}
     for suite, run in runs.items():
         suites.setdefault(run.setting, []).append(suite)
-    if len(suites) == 1:
+    if len(suites) == 1 and runs.keys() >= set(DEFAULT_SUITES):
         return f"The figures are from {next(iter(suites))}\n"
     return "".join(f"- {', '.join(some)}: {setting}\n" for setting, some in suites.items())
 
@@ -224,7 +236,7 @@ def write(runs: Mapping[str, Run], docs: Path) -> None:
     if "cells" in runs:
         bars = sorted(speedups(runs), key=lambda bar: bar[0].startswith("TCP"))
         page_plots.bars(folder / "headline.svg", dict(bars))
-    for suite, name in (("wide", "sizes.svg"), ("wide-tcp", "tcp.svg")):
+    for suite, name in SIZE_PLOTS.items():
         if suite in runs:
             page_plots.sizes(folder / name, WideReport(runs[suite].results, suite))
     print(f"Wrote {path} and {folder} from: {', '.join(runs)}", file=sys.stderr)

@@ -108,7 +108,9 @@ static double run(int64_t steps) {
 
     bool right = true;
     double scale = pow(decay, steps), *last = cubes + steps % 2 * points();
-    EACH_POINT right &= fabs(last[at(x, y, z)] - scale * waves[0][x] * waves[1][y] * waves[2][z]) < 1e-11;
+    EACH_POINT {
+        right &= fabs(last[at(x, y, z)] - scale * waves[0][x] * waves[1][y] * waves[2][z]) < 1e-11;
+    }
     for (int index = 0; index < 2 * AXES; index++) {
         MPI_Type_free(&faces[index].from_type);
         MPI_Type_free(&faces[index].to_type);

@@ -55,7 +55,8 @@ static double run(int64_t steps) {
             MPI_Barrier(MPI_COMM_WORLD);
         for (int r = 0; r < band(); r++)
             for (int c = 0; c < size; c++)
-                right &= transposed[(size_t)r * size + c] == (double)c * size + rank * band() + r + step;
+                right &= transposed[(size_t)r * size + c] ==
+                         (double)c * size + rank * band() + r + step;
     }
 
     free(matrix);

@@ -28,7 +28,8 @@
 #define INTEGER(name) TYPE(name, name##_t, value) RING(name) ORDER(name) LOGIC(name) BITS(name)
 #define REAL(name, T) TYPE(name, T, value) RING(name) ORDER(name)
 /* An imaginary part of 0 would make the sign of a product's zeros matter. */
-#define COMPLEX(name, T) TYPE(name, T complex, abs(value) == 1 ? value * I : 9 + (value + 200) * I) RING(name)
+#define COMPLEX(name, T)                                                                           \
+    TYPE(name, T complex, abs(value) == 1 ? value * I : 9 + (value + 200) * I) RING(name)
 #define WINS(beats) (b.value beats a.value || (b.value == a.value && b.index < a.index) ? b : a)
 #define PAIR(name, T)                                                                              \
     struct name {                                                                                  \
