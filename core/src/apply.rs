@@ -175,6 +175,50 @@ pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8
     }
 }
 
+/// Copies blocks of many lengths: to the first of each triple, from the second.
+///
+/// # Safety
+///
+/// Every block is valid.
+#[inline(always)]
+pub(crate) unsafe fn copy_ragged(blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>) {
+    /// A mask takes the place of the branches on a length, which no processor can predict.
+    #[cfg(all(feature = "std", target_arch = "x86_64"))]
+    #[target_feature(enable = "avx512bw,bmi2")]
+    unsafe fn masked(blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>) {
+        use core::arch::x86_64::_bzhi_u64;
+        for (to, from, len) in blocks {
+            // SAFETY: the caller vouches for the block, and bytes outside a mask are not touched. This is
+            // assembly because the bytes may never have been initialized.
+            unsafe {
+                if len > 64 {
+                    if len > 128 {
+                        to.copy_from(from, len)
+                    } else {
+                        halves::<64, 64>(to, from, len)
+                    }
+                    continue;
+                }
+                core::arch::asm!(
+                    "vmovdqu8 {block}{{{mask}}}{{z}}, [{from}]",
+                    "vmovdqu8 [{to}]{{{mask}}}, {block}",
+                    block = out(zmm_reg) _, mask = in(kreg) _bzhi_u64(!0, len as u32),
+                    to = in(reg) to, from = in(reg) from,
+                    options(nostack, preserves_flags),
+                );
+            }
+        }
+    }
+    // SAFETY: the caller's promise, passed on. That level of processor has both features.
+    unsafe {
+        #[cfg(all(feature = "std", target_arch = "x86_64"))]
+        if pulp::x86::V4::is_available() {
+            return masked(blocks);
+        }
+        blocks.for_each(|(to, from, len)| copy(to, from, len));
+    }
+}
+
 /// Carries out a piece of a put or a get, whose target blocks are addresses in this process.
 ///
 /// # Safety

@@ -54,6 +54,9 @@ pub unsafe trait Combine: Copy {
     /// The element type that this implements.
     const ELEMENT: Element;
 
+    /// The most elements in a block for which vectors do not pay.
+    const FEW: usize = 1;
+
     /// What the target's `self` becomes. `op` is one that the element [supports](Element::supports).
     fn combine(self, op: Op, origin: Self) -> Self;
 
@@ -202,6 +205,11 @@ unsafe fn vectorized<T: Combine, const OP: usize>(
         // SAFETY: the caller's promises, passed on.
         strides.for_each(target, origin, |target, origin| unsafe {
             combine::<T, OP>(target, origin, 1)
+        });
+    } else if T::FEW > 1 && count <= T::FEW {
+        // SAFETY: as above.
+        strides.for_each(target, origin, |target, origin| unsafe {
+            combine::<T, OP>(target, origin, count)
         });
     } else {
         Arch::new().dispatch(Loop::<T, OP> { target, origin, count, strides });
@@ -418,6 +426,7 @@ unsafe impl<V: Combine + PartialOrd, I: Combine + PartialOrd> Combine for Pair<V
         (Element::F64, Element::F64) => Element::F64Pair,
         _ => panic!("MPI has no such pair"),
     };
+    const FEW: usize = 31;
 
     #[inline(always)]
     fn combine(self, op: Op, origin: Self) -> Self {
@@ -438,14 +447,16 @@ struct ShortPair(i16, u16, i32);
 // SAFETY: eight bytes of integers.
 unsafe impl Combine for ShortPair {
     const ELEMENT: Element = Element::I16Int;
+    const FEW: usize = 31;
 
     #[inline(always)]
-    fn combine(self, op: Op, Self(value, _, index): Self) -> Self {
-        if displaces(op, (value, index), (self.0, self.2)) {
-            Self(value, self.1, index)
-        } else {
-            self
-        }
+    fn is_changed(self, op: Op, Self(value, _, index): Self) -> bool {
+        displaces(op, (value, index), (self.0, self.2))
+    }
+
+    #[inline(always)]
+    fn combine(self, op: Op, origin: Self) -> Self {
+        if self.is_changed(op, origin) { Self(origin.0, self.1, origin.2) } else { self }
     }
 }
 

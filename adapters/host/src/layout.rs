@@ -50,8 +50,13 @@ impl<T: Pod> Layout<T> {
 
     /// Blocks given as an offset and a length.
     pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
-        let one = Self::one()?;
-        Self::assemble(blocks.into_iter().map(|(offset, len)| (offset, len, &one)))
+        // An offset that saturates makes its block pass the limit of a span.
+        let bytes =
+            |offset: isize| (offset as i64).checked_mul(size_of::<T>() as i64).unwrap_or(i64::MAX);
+        Self::wrap(
+            Self::one()?
+                .indexed(blocks.into_iter().map(|(offset, len)| (bytes(offset), len as u64))),
+        )
     }
 
     /// The section `ranges` of a row-major array whose dimensions are `sizes`.
@@ -69,14 +74,10 @@ impl<T: Pod> Layout<T> {
 
     /// Layouts one after another, each moved by an offset.
     pub fn concat<'a>(parts: impl IntoIterator<Item = (isize, &'a Self)>) -> Result<Self> {
-        Self::assemble(parts.into_iter().map(|(offset, part)| (offset, 1, &part.0)))
-    }
-
-    fn assemble<'a>(parts: impl Iterator<Item = (isize, usize, &'a raw::Layout)>) -> Result<Self> {
         let mut overflow = Ok(());
-        let parts = parts.map_while(|(offset, count, part)| {
+        let parts = parts.into_iter().map_while(|(offset, part)| {
             let offset = Self::bytes(offset).map_err(|error| overflow = Err(error)).ok()?;
-            Some((offset, count as u64, part))
+            Some((offset, 1, &part.0))
         });
         let layout = raw::Layout::concat(parts);
         Self::wrap(overflow.and(layout))

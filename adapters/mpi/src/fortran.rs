@@ -97,7 +97,7 @@ fn win_create_errhandler(callback: Option<Callback>, handler: Out<c_int>, code: 
 
 fn type_set_attr(datatype: &c_int, keyval: &c_int, value: &usize, code: Out<c_int>) {
     static TO_C: Symbol = Symbol::new("PMPI_Type_f2c");
-    labels::note(to_c(&TO_C, *datatype));
+    labels::note_attribute(to_c(&TO_C, *datatype));
     code.offer(forward_subroutine!(type_set_attr(datatype, keyval, value)));
 }
 
@@ -157,7 +157,7 @@ fn mpich_set_attr(win: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c
 }
 
 fn mpich_set_type_attr(datatype: RawHandle, keyval: c_int, value: usize, kind: c_int) -> c_int {
-    labels::note(host().handle(datatype));
+    labels::note_attribute(host().handle(datatype));
     forward!("MPII_" Type_set_attr(datatype, keyval, value, kind))
 }
 

@@ -43,7 +43,7 @@ impl<T> Serialized<T> {
     /// # Safety
     ///
     /// `change` does not come back here, so it calls neither the host nor the program.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn with<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let _guard = concurrent().then(|| lock(&self.mutex));
         // SAFETY: the mutex or the program's thread level excludes other threads, and the caller

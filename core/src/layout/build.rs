@@ -26,6 +26,35 @@ impl View<'_> {
     ) -> Result<Layout<S>, Error> {
         Layout::concat([(0, count, self.with_extent(stride))], storage)
     }
+
+    /// Copies in `blocks`, compiled into the empty `storage`. Each is an offset, and a number of copies
+    /// one extent apart.
+    pub fn indexed<S: Storage<Node>>(
+        self,
+        blocks: impl IntoIterator<Item = (i64, u64)>,
+        mut storage: S,
+    ) -> Result<Layout<S>, Error> {
+        let (mut builder, Footprint { size, low, .. }) =
+            (Builder::new(&mut storage), self.footprint);
+        let is_dense = size <= u32::MAX.into()
+            && self.extent == size as i64
+            && self.single_run(1).is_some_and(|run| run.count == 1);
+        for (offset, count) in blocks {
+            // Nearly always a block is so short and so near that nothing here can overflow.
+            if is_dense
+                && (1..1 << 30).contains(&count)
+                && (offset.unsigned_abs() | low.unsigned_abs()) >> 61 == 0
+            {
+                let (low, len) = (offset + low, size * count);
+                builder
+                    .cover(Footprint { size: len, low, high: low + len as i64 }, self.element)?;
+                builder.add_run(Run { offset: low, len, count: 1, stride: 0 })?;
+            } else {
+                builder.add(offset, count, self)?;
+            }
+        }
+        Ok(builder.finish()?.store(|()| storage))
+    }
 }
 
 impl<S: Storage<Node>> Layout<S> {
@@ -105,11 +134,10 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
     }
 
     #[inline(always)]
-    fn add(&mut self, offset: i64, count: u64, part: View<'a>) -> Result<(), Error> {
-        let added = part.footprint.repeated(offset, count, part.extent)?;
+    fn cover(&mut self, added: Footprint, element: Option<Element>) -> Result<(), Error> {
         let so_far = self.footprint;
         if so_far.size == 0 {
-            (self.footprint, self.element) = (added, part.element);
+            (self.footprint, self.element) = (added, element);
         } else if added.size != 0 {
             let size = (so_far.size as i64).checked_add(added.size as i64);
             self.footprint = Footprint {
@@ -117,8 +145,15 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
                 low: so_far.low.min(added.low),
                 high: so_far.high.max(added.high),
             };
-            self.element = self.element.filter(|&element| Some(element) == part.element);
+            self.element = self.element.filter(|_| self.element == element);
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, offset: i64, count: u64, part: View<'a>) -> Result<(), Error> {
+        let added = part.footprint.repeated(offset, count, part.extent)?;
+        self.cover(added, part.element)?;
         // The footprint shows that every byte's offset fits, so wrapping sums come out right.
         match part.single_run(count) {
             Some(run) => self.add_run(Run { offset: run.offset.wrapping_add(offset), ..run }),

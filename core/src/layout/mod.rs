@@ -12,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 pub use cursor::{Cursor, Run};
 pub(crate) use cursor::{Pattern, Stretch};
 pub(crate) use table::Entry;
+pub use table::storage_for;
 
 use crate::{Element, Error};
 

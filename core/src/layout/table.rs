@@ -24,6 +24,11 @@ impl Entry {
     }
 }
 
+/// The nodes that a layout of so many irregular, contiguous `blocks` usually takes.
+pub const fn storage_for(blocks: usize) -> usize {
+    if blocks > 2 { blocks / PER_NODE + 1 } else { 0 }
+}
+
 /// The entries of the table that `node` repeats, with the one that ends it.
 #[inline(always)]
 pub(super) fn entries<'a>(nodes: &'a [Node], node: &Node) -> &'a [Entry] {

@@ -45,16 +45,30 @@ impl Follower {
 
     /// Finds its block for each of a table's entries. The `first` comes after `done` bytes.
     #[inline(always)]
-    fn locator(
-        self,
-        stretch: &Stretch<'_>,
-        first: Entry,
-        done: u64,
-    ) -> impl Fn(&Entry) -> *mut u8 + use<> {
+    fn locator(self, stretch: &Stretch<'_>, first: Entry, done: u64) -> Locator {
         let base =
             if self.packed { done.wrapping_sub(first.before()) } else { stretch.offset as u64 };
-        let base = Blocks { start: self.start.wrapping_add(base), stride: 0 }.pointer(0);
-        move |entry| base.wrapping_offset(entry.0[usize::from(self.packed)] as isize)
+        Locator { base: self.start.wrapping_add(base), packed: self.packed }
+    }
+}
+
+/// Where one side has the blocks of a table.
+#[derive(Clone, Copy)]
+pub(super) struct Locator {
+    base: u64,
+    packed: bool,
+}
+
+impl Locator {
+    #[inline(always)]
+    fn start(self, entry: &Entry) -> u64 {
+        self.base.wrapping_add_signed(entry.0[usize::from(self.packed)].into())
+    }
+
+    /// The block of `entry`, where the side lies in this process.
+    #[inline(always)]
+    pub(super) fn pointer(self, entry: &Entry) -> *mut u8 {
+        core::ptr::with_exposed_provenance_mut(self.start(entry) as usize)
     }
 }
 
@@ -83,6 +97,24 @@ pub(super) fn try_each<E>(
     while done < bytes
         && let Some(stretch) = next(leader, bytes - done)
     {
+        if let (Pattern::Listed(entries, _), 1) = (stretch.pattern, stretch.count) {
+            // A loop of its own, in which the route knows that each piece is one block.
+            let [target, origin, result] =
+                [target, origin, result].map(|side| side.locator(&stretch, entries[0], done));
+            for [entry, next] in entries.array_windows() {
+                let [target, origin, result] = [target, origin, result]
+                    .map(|side| Blocks { start: side.start(entry), stride: 0 });
+                visit(&Piece {
+                    len: next.before() - entry.before(),
+                    count: 1,
+                    target,
+                    origin,
+                    result,
+                })?;
+            }
+            done += stretch.size;
+            continue;
+        }
         for index in 0..stretch.columns() {
             let (run, before) = stretch.column(index);
             let at = |side: Follower| side.at(&stretch, &run, done + before);
@@ -137,17 +169,21 @@ pub(super) unsafe fn copy(leader: &mut Cursor<'_>, bytes: u64, to: Follower, fro
 
 /// Out of line, so that its loops have the registers to themselves.
 #[inline(never)]
-unsafe fn copy_listed<F: Fn(&Entry) -> *mut u8>(entries: &[Entry], uniform: bool, to: F, from: F) {
+unsafe fn copy_listed(entries: &[Entry], uniform: bool, to: Locator, from: Locator) {
     let len = |entry: &Entry, next: &Entry| (next.before() - entry.before()) as usize;
     // SAFETY: the promise made to `copy`.
     unsafe {
         if uniform {
-            let blocks = entries[..entries.len() - 1].iter().map(|entry| (to(entry), from(entry)));
+            let blocks = entries[..entries.len() - 1]
+                .iter()
+                .map(|entry| (to.pointer(entry), from.pointer(entry)));
             apply::copy_each(len(&entries[0], &entries[1]), blocks);
         } else {
-            entries
-                .array_windows()
-                .for_each(|[entry, next]| apply::copy(to(entry), from(entry), len(entry, next)));
+            apply::copy_ragged(
+                entries.array_windows().map(|[entry, next]| {
+                    (to.pointer(entry), from.pointer(entry), len(entry, next))
+                }),
+            );
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::layout::Cursor;
 const PACK: usize = 8 << 10;
 /// Packing pays for at least so many blocks, of under so many bytes.
 const MANY: u64 = 16;
-const SHORT: u64 = 256;
+const SHORT: u64 = 1024;
 
 #[repr(C, align(64))]
 struct Buffer([u8; PACK]);
@@ -57,18 +57,22 @@ impl<'a> Transfer<'a> {
     /// Whether packs would save more than they cost, on a route that has `records` or not.
     #[inline(always)]
     pub(super) fn is_worth_packing(&self, records: bool) -> bool {
-        let is_ragged = |side: &&Side<'_>| {
-            side.layout.has_blocks_under(SHORT)
+        let is_ragged = |side: &Side<'_>, short| {
+            side.layout.has_blocks_under(short)
                 && side.layout.blocks(side.count) >= MANY
                 && Follower::contiguous(Some(side)).is_none()
         };
-        let Some(side) = self.origin.iter().chain(&self.result).find(is_ragged) else {
-            return false;
-        };
+        let mut locals = self.origin.iter().chain(&self.result);
+        if self.in_step(0).is_none() {
+            return locals.chain([&self.target]).any(|side| is_ragged(side, SHORT));
+        }
         // A record takes a whole run, and the target's own layout needs its records anyway.
-        let saves_records =
-            side.layout.single_run(side.count).is_none() && !side.layout.is(&self.target.layout);
-        (records && saves_records) || self.in_step(0).is_none()
+        records
+            && locals.any(|side| {
+                is_ragged(side, SHORT / 4)
+                    && side.layout.single_run(side.count).is_none()
+                    && !side.layout.is(&self.target.layout)
+            })
     }
 
     /// Has `carry` take the target's next bytes, with how it and the other two sides follow them, until

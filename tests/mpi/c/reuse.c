@@ -2,7 +2,7 @@
  * has left open. 2 ranks. */
 #include "check.h"
 
-enum { INTS = 64, CONSTRUCTORS = 9, ROUNDS = 5 };
+enum { INTS = 64, CONSTRUCTORS = 11, ROUNDS = 5 };
 static const int numbers[] = {1, 2, 3};
 
 /* Three ints, the last at 2 + `gap`, by each constructor. Contiguous has no gap. */
@@ -19,6 +19,15 @@ static MPI_Datatype made(int constructor, int gap) {
     case 5: MPI_Type_create_indexed_block(3, 1, each, MPI_INT, &type); break;
     case 6: MPI_Type_create_hindexed_block(3, 1, each_bytes, MPI_INT, &type); break;
     case 7: MPI_Type_create_struct(2, lengths, bytes, ints, &type); break;
+    case 8:
+    case 9: {
+        /* Made from another, which is freed at once. */
+        MPI_Datatype inner = made(constructor == 8 ? 7 : 1, gap);
+        if (constructor == 8) MPI_Type_create_resized(inner, 0, 64, &type);
+        else MPI_Type_contiguous(1, inner, &type);
+        MPI_Type_free(&inner);
+        break;
+    }
     default:
         MPI_Type_create_subarray(2, (int[]){3, 1 + gap / 2}, (int[]){3, 1}, (int[]){0, 0}, MPI_ORDER_C, MPI_INT, &type);
     }

@@ -46,6 +46,13 @@ impl Layout {
         Ok(Self::share(layout::Layout::concat(parts, Vec::new())?))
     }
 
+    /// Copies of `self` in `blocks`. Each is an offset, and a number of copies one extent apart.
+    pub fn indexed(&self, blocks: impl IntoIterator<Item = (i64, u64)>) -> Result<Self> {
+        let blocks = blocks.into_iter();
+        let storage = Vec::with_capacity(layout::storage_for(blocks.size_hint().0));
+        Ok(Self::share(self.view().indexed(blocks, storage)?))
+    }
+
     /// A rectangular section of an array of `self`. The first of `dimensions` varies fastest.
     pub fn subarray(&self, dimensions: impl IntoIterator<Item = Dimension>) -> Result<Self> {
         Ok(Self::share(self.view().store(<[Node]>::to_vec).subarray(dimensions)?))

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::compile::compile;
-use super::recipe::Recipe;
+use super::recipe::{Part, Recipe};
 use super::{Compiled, Datatype, labels};
 use crate::error::{Failure, Result};
 use crate::handle::{Handle, HandlePlace};
@@ -27,6 +27,9 @@ const SLOTS: [usize; 2] = [256, 16];
 const SHORT: usize = 256;
 pub(super) const LONG: usize = 1 << 14;
 
+/// Bounds the recursion, which runs on whatever stack the program's thread has.
+const MAX_DEPTH: usize = 256;
+
 /// Enough for a get-accumulate whose three types are alike.
 const SPARES: usize = 3;
 
@@ -34,7 +37,7 @@ const SPARES: usize = 3;
 struct Known {
     recipe: Recipe,
     compiled: Arc<Compiled>,
-    /// Whether it has been used a second time. Until then no spare is kept.
+    /// Whether a constructor has been asked for it again. Until then no spare is kept.
     recurs: bool,
     spares: SmallVec<[Handle; SPARES]>,
 }
@@ -49,15 +52,15 @@ struct Live {
 struct Cache {
     live: FxHashMap<Handle, Live>,
     remembered: [Option<Box<Known>>; SLOTS[0] + SLOTS[1]],
-    /// The layouts of the last recipes to lose their slots. The operation that displaced them may have
-    /// borrowed them, through a second reference to a spare.
-    displaced: [Option<Arc<Compiled>>; SPARES],
+    /// The layouts of spares that have lost their slots since a type was last freed. The operation that
+    /// displaced them may have borrowed them, through a second reference.
+    displaced: Vec<Arc<Compiled>>,
 }
 
 static CACHE: Serialized<Cache> = Serialized::new(Cache {
     live: FxHashMap::with_hasher(FxBuildHasher),
     remembered: [const { None }; _],
-    displaced: [const { None }; _],
+    displaced: Vec::new(),
 });
 
 static IN_USE: AtomicBool = AtomicBool::new(false);
@@ -69,11 +72,10 @@ pub(super) fn is_in_use() -> bool {
     IN_USE.load(Ordering::Acquire)
 }
 
-/// Where a recipe is remembered, if it is cheap to keep and tells its type from every other for good.
+/// Where a recipe is remembered, if it is cheap to keep.
 #[inline]
 fn slot_of(recipe: &Recipe) -> Option<usize> {
-    match recipe.len() {
-        _ if !recipe.is_self_contained() => None,
+    match recipe.weight() {
         ..=SHORT => Some(recipe.digest() % SLOTS[0]),
         len => (len <= LONG).then(|| SLOTS[0] + recipe.digest() % SLOTS[1]),
     }
@@ -91,11 +93,13 @@ impl Cache {
         let Some(Live { compiled, slot: Some(slot) }) = self.live.get(&handle) else {
             return false;
         };
-        // The host may have given the program a second reference under the same handle.
+        // The host may have given the program a second reference under the same handle. A spare keeps
+        // its parts alive, and so would delay the deletion of their attributes.
         let wanted = |known: &&mut Known| {
             Arc::ptr_eq(&known.compiled, compiled)
                 && known.recurs
                 && known.spares.len() < SPARES
+                && !(labels::any_attribute() && known.recipe.is_nested())
                 && !known.spares.contains(&handle)
         };
         let known = self.remembered[*slot].as_deref_mut().filter(wanted);
@@ -103,9 +107,9 @@ impl Cache {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn with_cache<R>(change: impl FnOnce(&mut Cache) -> R) -> R {
-    // SAFETY: no closure in this file calls the host, nor does the drop of a self-contained recipe.
+    // SAFETY: no closure in this file calls the host.
     unsafe { CACHE.with(change) }
 }
 
@@ -132,38 +136,32 @@ fn first_use(handle: Handle) -> Result<Datatype> {
     if handle == host().datatype_null || handle == Handle(0) {
         return Err(Failure::new(Class::Type, "a datatype is MPI_DATATYPE_NULL"));
     }
-    let recipe = Recipe::of(handle)?;
-    let slot = slot_of(&recipe);
-    let recall = |slot| {
-        with_cache(|cache| {
-            let known = cache.known(slot, &recipe)?;
-            known.recurs = true;
-            Some(known.compiled.clone())
-        })
-    };
-    let compiled = match slot.and_then(recall) {
-        Some(compiled) => compiled,
-        None => {
-            let compiled = Arc::new(compile(handle, &recipe, 0)?);
-            if let Some(slot) = slot {
-                let spares = SmallVec::new();
-                remember(
-                    slot,
-                    Some(Box::new(Known {
-                        recipe,
-                        compiled: compiled.clone(),
-                        recurs: false,
-                        spares,
-                    })),
-                );
-            }
-            compiled
-        }
-    };
+    let live = resolve(handle, 0)?;
     IN_USE.store(true, Ordering::Release);
-    let datatype = lend(&compiled);
-    with_cache(|cache| cache.live.insert(handle, Live { compiled, slot }));
+    let datatype = lend(&live.compiled);
+    with_cache(|cache| cache.live.insert(handle, live));
     Ok(datatype)
+}
+
+/// The layouts of a type that lies `depth` levels inside the one that the program named.
+fn resolve(handle: Handle, depth: usize) -> Result<Live> {
+    if depth > MAX_DEPTH {
+        let message = format_args!("a datatype is nested beyond the limit of {MAX_DEPTH} levels");
+        return Err(Failure::new(Class::Type, message));
+    }
+    let recipe = Recipe::of(handle, |part| resolve(part, depth + 1).map(|part| part.compiled))?;
+    let slot = slot_of(&recipe);
+    let recall = |slot| with_cache(|cache| Some(cache.known(slot, &recipe)?.compiled.clone()));
+    if let Some(compiled) = slot.and_then(recall) {
+        return Ok(Live { compiled, slot });
+    }
+    let compiled = Arc::new(compile(handle, &recipe)?);
+    if let Some(slot) = slot {
+        let known =
+            Known { recipe, compiled: compiled.clone(), recurs: false, spares: SmallVec::new() };
+        remember(slot, Some(Box::new(known)));
+    }
+    Ok(Live { compiled, slot })
 }
 
 /// Fills a slot, and has the host free the spares of the recipe that was there.
@@ -172,8 +170,7 @@ fn remember(slot: usize, known: Option<Box<Known>>) {
         let before = std::mem::replace(&mut cache.remembered[slot], known);
         let Known { compiled, spares, .. } = *before.filter(|known| !known.spares.is_empty())?;
         spares.iter().for_each(|spare| drop(cache.live.remove(spare)));
-        cache.displaced.rotate_right(1);
-        cache.displaced[0] = Some(compiled);
+        cache.displaced.push(compiled);
         Some(spares)
     });
     for mut spare in spares.into_iter().flatten() {
@@ -182,14 +179,36 @@ fn remember(slot: usize, known: Option<Box<Known>>) {
     }
 }
 
-/// A type of this recipe that the program has freed, if one was kept.
+/// The part that a constructor's argument is, if any remembered recipe can have it.
 #[inline]
-pub(super) fn take_spare(recipe: &Recipe) -> Option<Handle> {
-    let slot = slot_of(recipe)?;
-    with_cache(|cache| {
-        let spares = &mut cache.known(slot, recipe)?.spares;
-        spares.last().is_some_and(|&spare| !labels::has(spare)).then(|| spares.pop())?
-    })
+pub(super) fn part(handle: Handle) -> Option<Part> {
+    let derived =
+        || with_cache(|cache| Some(Part::Derived(cache.live.get(&handle)?.compiled.clone())));
+    Part::predefined(handle).or_else(derived)
+}
+
+/// Gives `new` a type of this recipe: a spare, or else the one that the host's constructor will `make`.
+#[inline]
+pub(super) fn construct(recipe: &Recipe, new: HandlePlace, make: impl FnOnce() -> c_int) -> c_int {
+    let (width, slot) = (host().width, slot_of(recipe));
+    let found = slot.and_then(|slot| {
+        with_cache(|cache| {
+            let known = cache.known(slot, recipe)?;
+            known.recurs = true;
+            let usable = known.spares.last().is_some_and(|&spare| !labels::has(spare));
+            Some(usable.then(|| known.spares.pop()).flatten().ok_or_else(|| known.compiled.clone()))
+        })
+    });
+    if let Some(Ok(spare)) = found {
+        width.write(new, spare);
+        return 0;
+    }
+    let code = make();
+    // Known from its birth, it can be a spare even if it only ever is a part of another.
+    if let (0, Some(Err(compiled)), Some(made)) = (code, found, width.read(new)) {
+        with_cache(|cache| cache.live.insert(made, Live { compiled, slot }));
+    }
+    code
 }
 
 /// Has the host free every spare, before it ends.
@@ -207,6 +226,7 @@ export!(
         {
             let may_keep = !labels::remove(handle) && !lifecycle::is_ending();
             let keep_or_forget = |cache: &mut Cache| {
+                cache.displaced.clear();
                 let kept = may_keep && cache.keep(handle);
                 if !kept {
                     cache.live.remove(&handle);

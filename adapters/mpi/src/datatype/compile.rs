@@ -1,58 +1,36 @@
 //! Builds the layouts that a datatype's recipe describes.
 
 use std::ffi::c_int;
-use std::sync::Arc;
 
 use farside::raw::{Dimension, Element, Layout};
-use rustc_hash::FxHashMap;
+
 use smallvec::SmallVec;
 
-use super::predefined::{self, Kind};
-use super::recipe::{Combiner, Recipe};
-use super::{Compiled, Datatype, Purpose};
+use super::predefined::Kind;
+use super::recipe::{Combiner, Part, Recipe};
+use super::{Compiled, Purpose};
 use crate::error::{Failure, Result};
 use crate::handle::Handle;
 use crate::host::functions::{self as mpi, result_of};
 use crate::host::{Class, host};
 
-/// Bounds the recursion, which runs on whatever stack the program's thread has.
-const MAX_DEPTH: usize = 256;
-
-/// The layouts of a type that lies `depth` levels inside the one that the program named.
-pub fn compile(datatype: Handle, recipe: &Recipe, depth: usize) -> Result<Compiled> {
-    if depth > MAX_DEPTH {
-        let message = format_args!("a datatype is nested beyond the limit of {MAX_DEPTH} levels");
-        return Err(Failure::new(Class::Type, message));
-    }
-    // A struct often names one type many times.
-    let mut derived = FxHashMap::default();
-    let mut parts = SmallVec::<[Datatype; 2]>::new();
-    for &part in &recipe.types {
-        parts.push(match (predefined::tables().compiled(part), derived.get(&part)) {
-            (Some(compiled), _) => Datatype::Borrowed(compiled),
-            (None, Some(compiled)) => Datatype::Shared(Arc::clone(compiled)),
-            (None, None) => {
-                let compiled = Arc::new(compile(part, &Recipe::of(part)?, depth + 1)?);
-                derived.insert(part, Arc::clone(&compiled));
-                Datatype::Shared(compiled)
-            }
-        });
-    }
-
+/// The layouts of a type.
+pub fn compile(datatype: Handle, recipe: &Recipe) -> Result<Compiled> {
+    let parts = || recipe.parts.iter().map(Part::compiled);
     // Only the host can tell the extent: each pads structs in its own way.
     let extent = result_of(|extent| mpi::Type_get_extent(datatype, &mut 0, extent))?;
     let build = |purpose| -> Result<Layout> {
-        let parts: SmallVec<[_; 2]> = parts.iter().map(|part| part.layout(purpose)).collect();
+        let parts: SmallVec<[_; 3]> = parts().map(|part| part.layout(purpose)).collect();
         let layout = match parts[..] {
             [] => scalar(recipe.combiner, result_of(|size| mpi::Type_size(datatype, size))?),
             _ => construct(recipe, &parts),
         }?;
         Ok(layout.with_extent(extent))
     };
-    let differs = parts.iter().any(|part| part.compiled().accumulate.is_some());
+    let differs = parts().any(|part| part.accumulate.is_some());
     let accumulate = differs.then(|| build(Purpose::Accumulate)).transpose()?;
     let is_predefined = recipe.combiner.is_predefined();
-    Ok(Compiled { copy: build(Purpose::Copy)?, accumulate, is_predefined })
+    Ok(Compiled { copy: build(Purpose::Copy)?, accumulate, is_predefined, weight: recipe.weight() })
 }
 
 /// Applies a constructor. The host has checked its arguments, and computed the same offsets.
@@ -70,15 +48,21 @@ fn construct(recipe: &Recipe, parts: &[&Layout]) -> Result<Layout> {
         (Combiner::Vector | Combiner::Hvector, &[count, length, stride]) => {
             run(inner, length)?.repeat(count as u64, bytes(stride))?
         }
-        (Combiner::Indexed | Combiner::Hindexed | Combiner::Struct, &[count, ref arrays @ ..]) => {
+        (Combiner::Indexed | Combiner::Hindexed, &[count, ref arrays @ ..]) => {
             let (lengths, displacements) = arrays.split_at(count as usize);
-            let blocks = lengths.iter().zip(displacements).zip(parts.iter().cycle());
+            inner.indexed(
+                displacements.iter().zip(lengths).map(|(&at, &length)| (bytes(at), length as u64)),
+            )?
+        }
+        (Combiner::Struct, &[count, ref arrays @ ..]) => {
+            let (lengths, displacements) = arrays.split_at(count as usize);
+            let blocks = lengths.iter().zip(displacements).zip(parts);
             Layout::concat(blocks.map(|((&length, &at), &part)| (bytes(at), length as u64, part)))?
         }
         (
             Combiner::IndexedBlock | Combiner::HindexedBlock,
             &[_, length, ref displacements @ ..],
-        ) => Layout::concat(displacements.iter().map(|&at| (bytes(at), length as u64, inner)))?,
+        ) => inner.indexed(displacements.iter().map(|&at| (bytes(at), length as u64)))?,
         (Combiner::Subarray, &[dimensions, ref arrays @ .., order]) => {
             let argument = |array, axis| arrays[array * dimensions as usize + axis];
             inner.subarray(fastest_first(dimensions, order).map(|axis| {

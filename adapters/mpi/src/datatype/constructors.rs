@@ -19,13 +19,6 @@ fn items<'a, T>(array: Array<T>, count: c_int) -> Option<&'a [T]> {
     Some(unsafe { std::slice::from_raw_parts(array, count) })
 }
 
-/// Gives `new` a spare of the `recipe`, and says whether there was one.
-#[inline(always)]
-fn reuse(new: HandlePlace, recipe: impl FnOnce() -> Option<Recipe>) -> bool {
-    let spare = (cache::is_in_use() && !new.is_null()).then(|| cache::take_spare(&recipe()?));
-    spare.flatten().map(|spare| host().width.write(new, spare)).is_some()
-}
-
 /// Exports constructors. After the combiner come the integers, the addresses and the types, as
 /// `MPI_Type_get_contents` gives them.
 macro_rules! constructors {
@@ -36,8 +29,16 @@ macro_rules! constructors {
         export!(
             /// Hands out a spare, or goes to the host.
             fn $name($($arg: $ty,)* new: HandlePlace) -> c_int {
-                let recipe = || Recipe::from_arguments(Combiner::$combiner, &[$($integers),*], $addresses, $types);
-                if reuse(new, recipe) { 0 } else { forward!($name($($arg,)* new)) }
+                let make = || forward!($name($($arg,)* new));
+                let recipe = || {
+                    let (integers, addresses): (&[&[c_int]], &[i64]) = (&[$($integers),*], $addresses);
+                    let parts = $types.into_iter().map(cache::part).collect::<Option<_>>()?;
+                    Some(Recipe::from_arguments(Combiner::$combiner, integers, addresses, parts))
+                };
+                match (cache::is_in_use() && !new.is_null()).then(recipe).flatten() {
+                    Some(recipe) => cache::construct(&recipe, new, make),
+                    None => make(),
+                }
             }
         );
     )*};
@@ -67,6 +68,9 @@ constructors! {
     fn Type_create_struct(count: c_int, lengths: Array<c_int>, starts: Array<i64>, old: HandlePlace)
         => Struct [&[count], items(lengths, count)?] items(starts, count)?,
             (0..count as usize).map_while(|index| host().width.read(host().width.index(old, index)));
+
+    fn Type_create_resized(old: RawHandle, lower_bound: i64, extent: i64)
+        => Resized [] &[lower_bound, extent], [host().handle(old)];
 
     fn Type_create_subarray(
         axes: c_int, sizes: Array<c_int>, lengths: Array<c_int>, starts: Array<c_int>, order: c_int,

@@ -16,6 +16,14 @@ static LABELLED: Mutex<FxHashSet<Handle>> = Mutex::new(FxHashSet::with_hasher(Fx
 /// Whether that has any. The program orders a type's labelling before its freeing, and with it this.
 static ANY: AtomicBool = AtomicBool::new(false);
 
+static ANY_ATTRIBUTE: AtomicBool = AtomicBool::new(false);
+
+/// Whether any type has ever had an attribute.
+#[inline]
+pub(super) fn any_attribute() -> bool {
+    ANY_ATTRIBUTE.load(Relaxed)
+}
+
 /// Whether any type has a label.
 #[inline]
 pub(super) fn any() -> bool {
@@ -34,8 +42,9 @@ pub(super) fn remove(datatype: Handle) -> bool {
     any() && change(|labelled| labelled.remove(&datatype))
 }
 
-/// Records that a type is being given a label.
-pub fn note(datatype: Handle) {
+/// Records that a type is being given an attribute.
+pub fn note_attribute(datatype: Handle) {
+    ANY_ATTRIBUTE.store(true, Relaxed);
     change(|labelled| labelled.insert(datatype));
 }
 
@@ -49,13 +58,13 @@ fn change(change: impl FnOnce(&mut FxHashSet<Handle>) -> bool) -> bool {
 export!(
     /// Notes the type, and goes to the host.
     fn Type_set_name(datatype: RawHandle, name: Text) -> c_int {
-        note(host().handle(datatype));
+        change(|labelled| labelled.insert(host().handle(datatype)));
         forward!(Type_set_name(datatype, name))
     }
 
     /// Notes the type, and goes to the host.
     fn Type_set_attr(datatype: RawHandle, keyval: c_int, value: usize) -> c_int {
-        note(host().handle(datatype));
+        note_attribute(host().handle(datatype));
         forward!(Type_set_attr(datatype, keyval, value))
     }
 );

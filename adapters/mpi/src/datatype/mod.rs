@@ -33,6 +33,8 @@ pub struct Compiled {
     accumulate: Option<Layout>,
     /// Whether MPI counts it as predefined, as it does what `MPI_Type_create_f90_real` returns.
     is_predefined: bool,
+    /// Its recipe's [weight](recipe::Recipe::weight).
+    weight: usize,
 }
 
 impl Compiled {

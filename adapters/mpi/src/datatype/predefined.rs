@@ -228,13 +228,7 @@ impl Tables {
         self.dense.width().narrow(op) == self.sum
     }
 
-    /// Whether this handle is in the table of types.
-    #[inline]
-    pub(super) fn has(&self, datatype: Handle) -> bool {
-        self.elements.get(datatype).is_some()
-    }
-
-    /// The layouts of the type with this handle, if it is in that table.
+    /// The layouts of the type with this handle, if it is in the table of types.
     #[inline]
     pub(super) fn compiled(&self, datatype: Handle) -> Option<&Compiled> {
         self.compiled.get(*self.elements.get(datatype)? as usize)
@@ -254,12 +248,12 @@ fn is_padded(element: Element) -> bool {
 fn compile(element: Element) -> Compiled {
     let whole = Layout::element(element).with_extent(extent(element) as i64);
     if element != Element::I16Int {
-        return Compiled { copy: whole, accumulate: None, is_predefined: true };
+        return Compiled { copy: whole, accumulate: None, is_predefined: true, weight: 0 };
     }
     let (short, int) = (Layout::element(Element::I16), Layout::element(Element::I32));
     let fields = Layout::concat([(0, 1, &short), (4, 1, &int)]).expect("two fields are few");
     let copy = fields.with_extent(whole.extent());
-    Compiled { copy, accumulate: Some(whole), is_predefined: true }
+    Compiled { copy, accumulate: Some(whole), is_predefined: true, weight: 0 }
 }
 
 #[cfg(test)]

@@ -2,10 +2,13 @@
 
 use std::ffi::c_int;
 use std::hash::BuildHasher;
+use std::mem::discriminant;
+use std::sync::Arc;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use super::Compiled;
 use super::predefined::tables;
 use crate::error::{Failure, Result};
 use crate::handle::Handle;
@@ -43,16 +46,55 @@ impl Combiner {
     }
 }
 
+/// A type that another is built from.
+pub enum Part {
+    /// One from the table of predefined types.
+    Predefined(Handle, &'static Compiled),
+    /// Any other. Two are the same only if they were compiled as one.
+    Derived(Arc<Compiled>),
+}
+
+impl Part {
+    /// The part that `datatype` is, if it is in that table.
+    #[inline]
+    pub fn predefined(datatype: Handle) -> Option<Self> {
+        tables().compiled(datatype).map(|compiled| Self::Predefined(datatype, compiled))
+    }
+
+    /// Its layouts.
+    #[inline]
+    pub fn compiled(&self) -> &Compiled {
+        match self {
+            Self::Predefined(_, compiled) => compiled,
+            Self::Derived(compiled) => compiled,
+        }
+    }
+
+    #[inline]
+    fn identity(&self) -> usize {
+        match self {
+            Self::Predefined(handle, _) => handle.0,
+            Self::Derived(compiled) => Arc::as_ptr(compiled).addr(),
+        }
+    }
+}
+
+impl PartialEq for Part {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        discriminant(self) == discriminant(other) && self.identity() == other.identity()
+    }
+}
+
 /// The constructor of a datatype, and its arguments as the host gives them.
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq)]
 pub struct Recipe {
     pub combiner: Combiner,
     /// There is room for a four-dimensional subarray's.
     integers: SmallVec<[c_int; 14]>,
     /// The addresses, or the large counts: no constructor has both.
     wide: SmallVec<[i64; 4]>,
-    /// The types that it is built from. The recipe owns a reference to each derived one.
-    pub types: SmallVec<[Handle; 2]>,
+    pub parts: SmallVec<[Part; 3]>,
 }
 
 /// How many arguments of each C type a constructor took.
@@ -117,14 +159,17 @@ fn joined<T: Copy + Default, const N: usize>(parts: &[&[T]]) -> SmallVec<[T; N]>
 }
 
 impl Recipe {
-    /// The recipe of a valid datatype.
+    /// The recipe of a valid datatype. `resolve` gives the layouts of each derived type in it.
     #[inline]
-    pub fn of(datatype: Handle) -> Result<Self> {
+    pub fn of(
+        datatype: Handle,
+        mut resolve: impl FnMut(Handle) -> Result<Arc<Compiled>>,
+    ) -> Result<Self> {
         let envelope = Envelope::of(datatype)?;
         let combiner = envelope.combiner()?;
         let Envelope { integers, addresses, counts, types, .. } = envelope;
-        let (mut narrow, mut wide, mut handles) =
-            (zeroed(integers), zeroed(addresses + counts), zeroed(types));
+        let (mut narrow, mut wide) = (zeroed(integers), zeroed(addresses + counts));
+        let mut handles: SmallVec<[Handle; 3]> = zeroed(types);
         let (i, a, t) = (narrow.as_mut_ptr(), wide.as_mut_ptr(), handles.as_mut_ptr());
         // SAFETY: each array has the length that the envelope asked for.
         unsafe {
@@ -139,7 +184,23 @@ impl Recipe {
             }
         }?;
         host().width.unpack(&mut handles);
-        Ok(Self { combiner, integers: narrow, wide, types: handles })
+        // A struct often names one type many times.
+        let mut derived = FxHashMap::<_, Arc<Compiled>>::default();
+        let parts =
+            handles.iter().map(|&part| match (Part::predefined(part), derived.get(&part)) {
+                (Some(predefined), _) => Ok(predefined),
+                (None, Some(compiled)) => Ok(Part::Derived(Arc::clone(compiled))),
+                (None, None) => {
+                    let compiled = resolve(part)?;
+                    if types > 1 {
+                        derived.insert(part, Arc::clone(&compiled));
+                    }
+                    Ok(Part::Derived(compiled))
+                }
+            });
+        let parts = parts.collect::<Result<_>>();
+        handles.into_iter().filter(|&part| tables().compiled(part).is_none()).for_each(give_back);
+        Ok(Self { combiner, integers: narrow, wide, parts: parts? })
     }
 
     /// The constructor's numeric arguments in the order of its parameters, whatever their C types.
@@ -161,34 +222,33 @@ impl Recipe {
         numbers
     }
 
-    /// The recipe that a constructor's arguments would give, if it is
-    /// [self-contained](Self::is_self_contained).
+    /// The recipe that a constructor's arguments would give.
     #[inline(always)]
     pub fn from_arguments(
         combiner: Combiner,
         integers: &[&[c_int]],
         addresses: &[i64],
-        types: impl IntoIterator<Item = Handle>,
-    ) -> Option<Self> {
-        let types = types.into_iter().map(|part| tables().has(part).then_some(part));
-        Some(Self {
-            combiner,
-            types: types.collect::<Option<_>>()?,
-            integers: joined(integers),
-            wide: joined(&[addresses]),
-        })
+        parts: SmallVec<[Part; 3]>,
+    ) -> Self {
+        Self { combiner, integers: joined(integers), wide: joined(&[addresses]), parts }
     }
 
-    /// How many numbers it has.
+    /// How many numbers it has, with those of its parts; or the most possible, if it does not tell
+    /// its type from every other.
     #[inline]
-    pub fn len(&self) -> usize {
-        self.integers.len() + self.wide.len()
+    pub fn weight(&self) -> usize {
+        let own = if self.combiner == Combiner::Named {
+            usize::MAX
+        } else {
+            self.integers.len() + self.wide.len() + 1
+        };
+        self.parts.iter().fold(own, |sum, part| sum.saturating_add(part.compiled().weight))
     }
 
-    /// Whether it names only predefined types, and so tells its type from every other for good.
+    /// Whether any of its parts is derived.
     #[inline]
-    pub fn is_self_contained(&self) -> bool {
-        self.combiner != Combiner::Named && self.types.iter().all(|&part| tables().has(part))
+    pub fn is_nested(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Derived(_)))
     }
 
     /// A hash, which for a long recipe looks only at its ends.
@@ -198,19 +258,17 @@ impl Recipe {
             let (front, rest) = all.split_at(all.len().min(16));
             (front, &rest[rest.len().saturating_sub(16)..])
         }
-        let parts = (self.combiner, ends(&self.integers), ends(&self.wide), self.types.first());
-        FxBuildHasher.hash_one(parts) as usize
+        let first = self.parts.first().map(Part::identity);
+        FxBuildHasher.hash_one((self.combiner, ends(&self.integers), ends(&self.wide), first))
+            as usize
     }
 }
 
-impl Drop for Recipe {
-    fn drop(&mut self) {
-        for part in self.types.iter_mut().filter(|part| !tables().has(**part)) {
-            let combiner = Envelope::of(*part).and_then(|envelope| envelope.combiner());
-            if combiner.is_ok_and(|combiner| !combiner.is_predefined()) {
-                // The host reports any failure itself, and the layout is good either way.
-                let _ = mpi::Type_free(part);
-            }
-        }
+/// Frees the reference that the host gave with a recipe, unless the part is predefined.
+fn give_back(mut part: Handle) {
+    let combiner = Envelope::of(part).and_then(|envelope| envelope.combiner());
+    if combiner.is_ok_and(|combiner| !combiner.is_predefined()) {
+        // The host reports any failure itself, and the layout is good either way.
+        let _ = mpi::Type_free(&mut part);
     }
 }

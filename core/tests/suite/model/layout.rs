@@ -39,7 +39,10 @@ impl Listed {
                 let part = inner(rng, elements / copies);
                 let (first, step) = (rng.i64(-9..=9), part.random_stride(rng));
                 let place = |i| (first + i * step + pick(rng, &[0, 0, 0, 0, 1, -3]), 1, &part);
-                Self::concat(&(0..copies as i64).map(place).collect::<Vec<_>>())
+                let parts: Vec<_> = (0..copies as i64).map(place).collect();
+                let blocks = parts.iter().map(|&(at, count, _)| (at, count));
+                let compiled = part.compiled.view().indexed(blocks, Heap::default()).unwrap();
+                Self { compiled, ..Self::concat(&parts) }
             }
             _ => {
                 // A struct, whose members may be empty.
