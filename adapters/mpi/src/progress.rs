@@ -50,6 +50,11 @@ fn poll_host() {
 /// Gives farside a turn, and says how many of the host's requests that completed.
 #[inline]
 pub fn serve_farside() -> c_int {
+    serve_with(raw::progress)
+}
+
+#[inline(always)]
+fn serve_with(serve: fn()) -> c_int {
     let mut completed = 0;
     unless_polling(|| {
         if fetch::any() {
@@ -57,7 +62,7 @@ pub fn serve_farside() -> c_int {
             raw::poll();
             completed = fetch::complete_arrived();
         } else {
-            raw::progress();
+            serve();
         }
     });
     completed
@@ -66,7 +71,7 @@ pub fn serve_farside() -> c_int {
 /// Gives each side one turn.
 pub fn poll_both() {
     poll_host();
-    serve_farside();
+    serve_with(raw::poll);
 }
 
 /// Counts the completions on one window or team.

@@ -84,6 +84,10 @@ impl Identity {
             let theirs = (0..CpuSet::MAX_CPU).filter(|&core| theirs.is_set(core));
             theirs.for_each(|core| cores.set(core));
             wait::set_crowded(processes.len() + 1 > cores.count() as usize);
+            // SAFETY: it takes any number. A session outside this PID namespace is 0, which rustix refuses.
+            if unsafe { libc::getsid(self.pid as i32) != libc::getsid(0) } {
+                wait::set_apart();
+            }
         }
     }
 

@@ -17,6 +17,10 @@ const SPIN: Duration = Duration::from_micros(20);
 const NETWORK_SPIN: Duration = Duration::from_micros(100);
 /// How long it then yields before it sleeps; waking costs tens of microseconds.
 const YIELD: Duration = Duration::from_millis(1);
+/// How long a wait keeps its core if it [must sleep to share it](must_sleep_to_share): enough for a
+/// rank that has a core to answer. The others are for a network, and for a wait that nobody will end.
+const BRIEF: [Duration; 3] =
+    [Duration::from_micros(2), Duration::from_micros(20), Duration::from_micros(40)];
 /// How long a wait is idle before it moves the host's two-sided traffic along at every turn.
 const HOST_PERIOD: Duration = Duration::from_micros(4);
 /// The same where a round trip on a network may be under way. A host may take a microsecond then.
@@ -32,6 +36,7 @@ pub const WATCH_PERIOD: Duration = Duration::from_millis(200);
 
 // These only tune waits, so any order of access will do.
 static CROWDED: AtomicBool = AtomicBool::new(false);
+static APART: AtomicBool = AtomicBool::new(false);
 static HOOKED: AtomicBool = AtomicBool::new(false);
 static HOST_PROGRESS: RwLock<Option<fn()>> = RwLock::new(None);
 
@@ -43,6 +48,18 @@ thread_local! {
 
 pub(crate) fn set_crowded(crowded: bool) {
     CROWDED.store(crowded, Relaxed);
+}
+
+/// Records that a peer is in another session, as MPICH's launcher puts each rank.
+pub(crate) fn set_apart() {
+    APART.store(true, Relaxed);
+}
+
+/// Whether only sleeping gives the core to a rank that needs it. Linux may schedule each session as a
+/// group, and a yield then passes the core to nobody in another.
+#[inline]
+pub(crate) fn must_sleep_to_share() -> bool {
+    is_crowded() && APART.load(Relaxed)
 }
 
 /// Whether ranks outnumber their cores, so that spinning only delays whoever is awaited.
@@ -203,7 +220,7 @@ fn linger(
     loop {
         let mut served = network.is_some_and(|network| network.poll());
         // No pause instruction: it takes as long as a cache line does to arrive.
-        for _ in 0..if network.is_some() { 4 } else { 64 } {
+        for _ in 0..if network.is_some() || is_crowded() { 4 } else { 64 } {
             served |= serves && ring::serve();
             if done() {
                 return Ok(());
@@ -298,7 +315,16 @@ impl Pace {
         }
 
         let idle = now - self.active;
-        if idle < YIELD || (host.is_some() && now - self.listening < LISTEN) {
+        let brief = match manner {
+            Manner::Blocking(_) => BRIEF[usize::from(network.is_some())],
+            _ => BRIEF[2],
+        };
+        let is_early = idle < YIELD;
+        if is_early && must_sleep_to_share() {
+            if idle < brief {
+                return false;
+            }
+        } else if is_early || (host.is_some() && now - self.listening < LISTEN) {
             if idle > network.map_or(SPIN, |_| NETWORK_SPIN) || is_crowded() {
                 std::thread::yield_now();
             }
@@ -317,6 +343,7 @@ impl Pace {
         let limit = match host {
             None if std::ptr::eq(sleepers, &LISTENERS) => nap,
             None => WATCH_PERIOD,
+            Some(_) if is_early => 2 * SHORT_NAP,
             Some(_) if self.peer_is_in_host() => nap.min(SHORT_NAP),
             // Without the hook, any peer that runs may be in its host.
             Some(_) if !HOOKED.load(Relaxed) && Peer::any_is_running() => nap.min(10 * SHORT_NAP),
@@ -344,7 +371,7 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
     while !in_host(&mut done) {
         if !ring::serve_all() && (is_crowded() || started.elapsed() > SPIN) {
             let waited = started.elapsed();
-            if waited < 16 * YIELD {
+            if waited < if must_sleep_to_share() { SPIN } else { 16 * YIELD } {
                 std::thread::yield_now();
             } else {
                 std::thread::sleep((waited / 64).min(YIELD));

@@ -1,7 +1,7 @@
 //! Compiles layouts from smaller ones.
 
 use super::table::{Entry, PER_NODE};
-use super::{END, FEW, Footprint, Layout, MAX_DEPTH, Node, Run, View};
+use super::{Census, END, FEW, Footprint, Layout, MAX_DEPTH, Node, Run, View};
 use crate::window::Storage;
 use crate::{Element, Error};
 
@@ -110,7 +110,7 @@ struct Builder<'a, 's, S> {
     /// that nesting does not multiply the size.
     imported: (&'a [Node], u32),
     footprint: Footprint,
-    blocks: u64,
+    census: Census,
     element: Option<Element>,
     depth: u8,
 }
@@ -127,7 +127,7 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             ends: None,
             imported: (&[], 0),
             footprint: Footprint::default(),
-            blocks: 0,
+            census: Census::default(),
             element: None,
             depth: 0,
         }
@@ -164,7 +164,7 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
 
     #[inline(never)]
     fn add_nested(&mut self, offset: i64, count: u64, part: &View<'a>) -> Result<(), Error> {
-        if part.blocks(count) <= FEW {
+        if part.census(count).blocks <= FEW {
             let shifted = |run: Run| Run { offset: run.offset.wrapping_add(offset), ..run };
             return part.cursor(count).try_for_each(|run| self.add_run(shifted(run)));
         }
@@ -173,10 +173,14 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         let part = Layout { root: self.import(part)?, ..*part };
         let (node, depth) = match part.repeated(count) {
             Some(node) => (node, part.depth),
-            None => (part.looped(self.store_node(part.root)?, count), part.depth + 1),
+            None => {
+                // With the offset outside, sections of one shape have the same nodes.
+                let inner = self.store_node(Node { offset: 0, ..part.root })?;
+                (Node { offset: part.root.offset, ..part.looped(inner, count) }, part.depth + 1)
+            }
         };
         self.depth = self.depth.max(depth);
-        self.blocks = self.blocks.saturating_add(part.blocks(count));
+        self.census.add(part.census(count));
         self.link(Node { offset: node.offset.wrapping_add(offset), ..node })
     }
 
@@ -204,7 +208,7 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         if run.count >= SHORT_RUN || run.len > i32::MAX as u64 / 2 {
             return self.link_run(run);
         }
-        self.blocks = self.blocks.saturating_add(run.count);
+        self.census.add(Census { blocks: run.count, runs: run.count });
         (0..run.count as i64).try_for_each(|i| {
             self.list(run.offset.wrapping_add(run.stride.wrapping_mul(i)), run.len)
         })
@@ -213,7 +217,7 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
     #[inline(never)]
     fn link_run(&mut self, Run { offset, len, count, stride }: Run) -> Result<(), Error> {
         self.end_table()?;
-        self.blocks = self.blocks.saturating_add(count);
+        self.census.add(Census { blocks: count, runs: 1 });
         self.link(Node { offset, count, stride, ..Node::block(len) })
     }
 
@@ -297,9 +301,9 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         if usize::from(self.depth) > MAX_DEPTH {
             return Err(Error::LayoutTooDeep { limit: MAX_DEPTH });
         }
-        let Self { footprint, blocks, element, depth, .. } = self;
+        let Self { footprint, census, element, depth, .. } = self;
         let extent = i64::try_from(footprint.span()).map_err(|_| Error::LayoutOverflow)?;
-        Ok(Layout { nodes: (), root, footprint, extent, blocks, element, depth })
+        Ok(Layout { nodes: (), root, footprint, extent, census, element, depth })
     }
 }
 

@@ -110,11 +110,16 @@ impl<'a> View<'a> {
         cursor
     }
 
-    /// Whether `other` is this same layout. Equal ones that were compiled apart may not be.
+    /// How far this layout lies from `other`, if it is otherwise plainly the same.
     #[inline]
-    pub fn is(&self, other: &Self) -> bool {
-        let same_nodes = self.root.body() == Body::Block || core::ptr::eq(self.nodes, other.nodes);
-        self.root == other.root && self.extent == other.extent && same_nodes
+    pub fn shift_from(&self, other: &Self) -> Option<i64> {
+        let same_root = Node { offset: other.root.offset, ..self.root } == other.root;
+        let same_nodes = || {
+            core::ptr::eq(self.nodes, other.nodes)
+                || (self.nodes.len() <= FEW as usize && self.nodes == other.nodes)
+        };
+        (same_root && self.extent == other.extent && same_nodes())
+            .then(|| self.root.offset.wrapping_sub(other.root.offset))
     }
 
     /// The only run of `count` copies, if they make just one.

@@ -151,6 +151,21 @@ impl Footprint {
     }
 }
 
+/// How many separate blocks a layout has, and in how many runs. It only guides the way of walking.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
+    pub(crate) blocks: u64,
+    pub(crate) runs: u64,
+}
+
+impl Census {
+    #[inline(always)]
+    fn add(&mut self, more: Self) {
+        (self.blocks, self.runs) =
+            (self.blocks.saturating_add(more.blocks), self.runs.saturating_add(more.runs));
+    }
+}
+
 /// A compiled layout, whose nodes are kept in `S`. Offsets and strides count bytes.
 ///
 /// ```
@@ -169,8 +184,7 @@ pub struct Layout<S> {
     root: Node,
     footprint: Footprint,
     extent: i64,
-    /// About how many separate blocks it has.
-    blocks: u64,
+    census: Census,
     element: Option<Element>,
     depth: u8,
 }
@@ -185,7 +199,7 @@ impl View<'static> {
         Self {
             nodes: &[],
             root: Node::block(size),
-            blocks: 1,
+            census: Census { blocks: 1, runs: 1 },
             footprint: Footprint { size, low: 0, high: size as i64 },
             extent: size as i64,
             element: Some(element),
@@ -224,16 +238,11 @@ impl View<'_> {
         if self.extent.unsigned_abs() >= self.footprint.span() { Node::APART } else { 0 }
     }
 
-    /// Whether its blocks are on average shorter than `len`.
+    /// About how many blocks and runs `count` copies have, unless they merge.
     #[inline]
-    pub(crate) fn has_blocks_under(&self, len: u64) -> bool {
-        self.footprint.size < self.blocks.saturating_mul(len)
-    }
-
-    /// About how many separate blocks `count` copies have, unless they merge.
-    #[inline]
-    pub(crate) fn blocks(&self, count: u64) -> u64 {
-        self.blocks.saturating_mul(count)
+    pub(crate) fn census(&self, count: u64) -> Census {
+        let Census { blocks, runs } = self.census;
+        Census { blocks: blocks.saturating_mul(count), runs: runs.saturating_mul(count) }
     }
 }
 
@@ -269,8 +278,8 @@ impl<S> Layout<S> {
 
     /// The same layout with its nodes moved to other storage.
     pub fn store<T>(self, store: impl FnOnce(S) -> T) -> Layout<T> {
-        let Self { nodes, root, footprint, extent, blocks, element, depth } = self;
-        Layout { nodes: store(nodes), root, footprint, extent, blocks, element, depth }
+        let Self { nodes, root, footprint, extent, census, element, depth } = self;
+        Layout { nodes: store(nodes), root, footprint, extent, census, element, depth }
     }
 
     /// Borrows the layout.
@@ -279,7 +288,7 @@ impl<S> Layout<S> {
     where
         S: AsRef<[Node]>,
     {
-        let Self { root, footprint, extent, blocks, element, depth, .. } = *self;
-        Layout { nodes: self.nodes.as_ref(), root, footprint, extent, blocks, element, depth }
+        let Self { root, footprint, extent, census, element, depth, .. } = *self;
+        Layout { nodes: self.nodes.as_ref(), root, footprint, extent, census, element, depth }
     }
 }

@@ -1,6 +1,7 @@
 //! Walks one side's layout, with the others in step. Usually all can be: they have one layout between
 //! them, or are contiguous.
 
+use super::tile::{Move, Tiler};
 use super::{Blocks, Piece, Side, Transfer};
 use crate::apply;
 use crate::layout::{Cursor, Entry, Pattern, Run, Stretch};
@@ -9,7 +10,7 @@ use crate::layout::{Cursor, Entry, Pattern, Run, Stretch};
 #[derive(Clone, Copy)]
 pub(super) struct Follower {
     pub(super) start: u64,
-    /// Whether it is one block. Otherwise it has the leader's layout.
+    /// Whether it is one block. Otherwise it has the leader's layout, from another start.
     pub(super) packed: bool,
 }
 
@@ -27,8 +28,8 @@ impl Follower {
     fn of<'s, 'a>(side: Option<&'s Side<'a>>, leader: &mut Option<&'s Side<'a>>) -> Option<Self> {
         Self::contiguous(side).or_else(|| {
             let side = side?;
-            let alike = leader.replace(side).is_none_or(|other| other.layout.is(&side.layout));
-            alike.then_some(Self { start: side.start, packed: false })
+            let shift = side.layout.shift_from(&leader.get_or_insert(side).layout)?;
+            Some(Self { start: side.start.wrapping_add_signed(shift), packed: false })
         })
     }
 
@@ -144,7 +145,7 @@ fn next<'a>(leader: &mut Cursor<'a>, most: u64) -> Option<Stretch<'a>> {
 /// Every block is valid.
 #[inline(never)]
 pub(super) unsafe fn copy(leader: &mut Cursor<'_>, bytes: u64, to: Follower, from: Follower) {
-    let mut done = 0;
+    let (mut done, mut tiler) = (0, Tiler::default());
     while done < bytes
         && let Some(stretch) = leader.next_stretch::<false>(bytes - done)
     {
@@ -154,17 +155,20 @@ pub(super) unsafe fn copy(leader: &mut Cursor<'_>, bytes: u64, to: Follower, fro
                 Pattern::Listed(entries, uniform) if stretch.count == 1 => {
                     let [to, from] =
                         [to, from].map(|side| side.locator(&stretch, entries[0], done));
+                    tiler.finish();
                     copy_listed(entries, uniform, to, from);
                 }
                 _ => (0..stretch.columns()).for_each(|index| {
                     let (run, before) = stretch.column(index);
                     let [to, from] = [to, from].map(|side| side.at(&stretch, &run, done + before));
-                    apply::copy_blocks(to, from, run.len, run.count);
+                    tiler.copy(Move { to, from, len: run.len, count: run.count });
                 }),
             }
         }
         done += stretch.size * stretch.count;
     }
+    // SAFETY: as above.
+    unsafe { tiler.finish() };
 }
 
 /// Out of line, so that its loops have the registers to themselves.

@@ -4,6 +4,7 @@ mod action;
 mod follow;
 mod pack;
 mod piece;
+mod tile;
 mod walk;
 
 pub use action::{Action, Kind};

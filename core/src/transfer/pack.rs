@@ -5,11 +5,11 @@ use core::mem::MaybeUninit;
 
 use super::follow::{self, Follower};
 use super::{Side, Transfer};
-use crate::layout::Cursor;
+use crate::layout::{Census, Cursor};
 
 /// The bytes in one pack. It lies on the stack, and stays in the nearest cache.
 const PACK: usize = 8 << 10;
-/// Packing pays for at least so many blocks, of under so many bytes.
+/// Packing pays for at least so many pieces, of under so many bytes.
 const MANY: u64 = 16;
 const SHORT: u64 = 1024;
 
@@ -57,22 +57,21 @@ impl<'a> Transfer<'a> {
     /// Whether packs would save more than they cost, on a route that has `records` or not.
     #[inline(always)]
     pub(super) fn is_worth_packing(&self, records: bool) -> bool {
-        let is_ragged = |side: &Side<'_>, short| {
-            side.layout.has_blocks_under(short)
-                && side.layout.blocks(side.count) >= MANY
-                && Follower::contiguous(Some(side)).is_none()
+        let are_short = |parts: u64, short: u64| parts >= MANY && self.bytes / short < parts;
+        let census = |side: &Side<'_>| match side.layout.single_run(side.count) {
+            Some(run) => Census { blocks: run.count, runs: 1 },
+            None => side.layout.census(side.count),
         };
         let mut locals = self.origin.iter().chain(&self.result);
         if self.in_step(0).is_none() {
-            return locals.chain([&self.target]).any(|side| is_ragged(side, SHORT));
+            // Long blocks against the target's runs make pieces as large as those runs.
+            return are_short(census(&self.target).runs, SHORT)
+                || locals.any(|side| are_short(census(side).blocks, SHORT));
         }
         // A record takes a whole run, and the target's own layout needs its records anyway.
         records
-            && locals.any(|side| {
-                is_ragged(side, SHORT / 4)
-                    && side.layout.single_run(side.count).is_none()
-                    && !side.layout.is(&self.target.layout)
-            })
+            && census(&self.target).blocks == 1
+            && locals.any(|side| are_short(census(side).runs, SHORT))
     }
 
     /// Has `carry` take the target's next bytes, with how it and the other two sides follow them, until

@@ -3,6 +3,7 @@
 use core::convert::Infallible;
 
 use super::follow::{self, Follower};
+use super::tile::{Move, Tiler};
 use super::{Blocks, Kind, Piece, Side, Transfer};
 use crate::apply;
 use crate::layout::{Cursor, Run};
@@ -148,10 +149,15 @@ impl Walkable for &Transfer<'_> {
             } else if self.is_worth_packing(false) {
                 self.in_packs(distance, copy)
             } else {
-                self.zip(distance, |piece| {
-                    apply::copy_piece(kind, piece);
+                let mut tiler = Tiler::default();
+                let zipped = self.zip(distance, |&Piece { len, count, target, origin, result }| {
+                    let (to, from) =
+                        if kind == Kind::Put { (target, origin) } else { (result, target) };
+                    tiler.copy(Move { to, from, len, count });
                     Ok(())
-                })
+                });
+                tiler.finish();
+                zipped
             }
         };
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use farside_core::kernel::Kernels;
 use farside_core::layout::{Layout, View};
-use farside_core::transfer::{Action, Blocks, Piece, Side, Step, Transfer, Walkable};
+use farside_core::transfer::{Action, Blocks, Kind, Piece, Side, Step, Transfer, Walkable};
 use farside_core::{Element, ErrorClass, Op, apply};
 use fastrand::Rng;
 
@@ -110,7 +110,9 @@ fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
             0 => Copies::contiguous(element, elements),
             _ => Copies::random(rng, element, elements + u64::from(side == 2 && !fetches) * 24),
         });
-        let sides = [0, 1, 2].map(|side| &layouts[if rng.u8(..3) == 0 { 0 } else { side }]);
+        let shifted = layouts[0].shifted(rng.i64(-9..9));
+        let sides = [0, 1, 2]
+            .map(|side| pick(rng, &[&layouts[0], &shifted, &layouts[side], &layouts[side]]));
         let before = sides.map(|side| Memory::around(rng, side));
 
         let mut expected = before.clone();
@@ -158,6 +160,53 @@ fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
             assert!(found == expected, "way {way} of {transfer:?}");
         }
     });
+}
+
+#[test]
+fn a_matrix_is_transposed_whichever_side_turns_it() {
+    for (element, rows, columns) in [
+        (Element::I32, 70, 67),
+        (Element::U64, 33, 40),
+        (Element::U128, 45, 32),
+        (Element::U16, 130, 131),
+    ] {
+        let (size, one) = (element.size(), Layout::element(element));
+        let repeat = |part: View, count: usize, stride: usize| {
+            part.repeat(count as u64, (stride * size) as i64, Heap::default()).unwrap()
+        };
+        let turned = |rows, columns| repeat(repeat(one, rows, columns).view(), columns, 1);
+        // A row has one spare element, so that the plain side may be contiguous or not.
+        for spare in [0, 1] {
+            let plain =
+                |rows, columns| repeat(repeat(one, columns, 1).view(), rows, columns + spare);
+            let from = random_bytes(&mut Rng::with_seed(1), rows * (columns + 1) * size);
+            for (origin, target, strides) in [
+                (plain(rows, columns), turned(columns, rows), [columns + spare, rows]),
+                (turned(rows, columns), plain(columns, rows), [columns, rows + spare]),
+            ] {
+                let mut to = vec![0u8; columns * (rows + 1) * size];
+                let [origin, target] = [(from.as_ptr(), &origin), (to.as_mut_ptr(), &target)].map(
+                    |(first, layout)| Side {
+                        start: first.expose_provenance() as u64,
+                        count: 1,
+                        layout: layout.view(),
+                    },
+                );
+                // SAFETY: each buffer holds its side.
+                unsafe {
+                    (&Transfer::new(None, Some(origin), None, target).unwrap()).copy(Kind::Put, 0)
+                };
+                for (row, column) in
+                    (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)))
+                {
+                    assert_eq!(
+                        to[(column * strides[1] + row) * size..][..size],
+                        from[(row * strides[0] + column) * size..][..size]
+                    );
+                }
+            }
+        }
+    }
 }
 
 #[test]

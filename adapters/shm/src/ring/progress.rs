@@ -1,5 +1,6 @@
 //! Serving the rings from outside farside's own waits: from a host MPI's, or from a thread.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
@@ -17,6 +18,11 @@ const NETWORK_LINGER: Duration = Duration::from_micros(25);
 const LONGEST_STAY: Duration = Duration::from_micros(200);
 /// How long the progress thread stays awake after a batch.
 const THREAD_LINGER: Duration = Duration::from_micros(20);
+
+/// How long a rank keeps a crowded core between naps, which take about 50 µs: one that waits in its
+/// host, and one that polls and may be at work meanwhile.
+const WAITING_TURN: Duration = Duration::from_micros(20);
+const POLLING_TURN: Duration = Duration::from_micros(250);
 
 /// What a poll has served.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,11 +70,11 @@ fn stay(linger: Duration, serve: impl Fn() -> bool) -> bool {
 /// something. With nothing to do it takes nanoseconds.
 #[inline]
 pub fn poll() {
-    serve_once();
+    serve_once(POLLING_TURN);
 }
 
 #[inline]
-fn serve_once() -> Served {
+fn serve_once(turn: Duration) -> Served {
     // This only tunes the yielding, so racing threads may lose updates.
     static IDLE_CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -80,10 +86,24 @@ fn serve_once() -> Served {
         let idle = if served != Served::Nothing { 0 } else { IDLE_CALLS.load(Relaxed) + 1 };
         IDLE_CALLS.store(idle % 16, Relaxed);
         if idle == 16 && !wait::is_in_host() {
-            std::thread::yield_now();
+            share_core(turn);
         }
     }
     served
+}
+
+/// Lets other ranks run. If that takes a nap, it is only once this thread has had a `turn`.
+#[cold]
+fn share_core(turn: Duration) {
+    thread_local! {
+        static WOKE: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    if !wait::must_sleep_to_share() {
+        std::thread::yield_now();
+    } else if WOKE.get().is_none_or(|woke| woke.elapsed() > turn) {
+        std::thread::sleep(Duration::from_nanos(1));
+        WOKE.set(Some(Instant::now()));
+    }
 }
 
 /// Serves this process's rings and sends its batches, from a host MPI's progress hook. That is
@@ -97,7 +117,7 @@ pub fn progress() {
         let polls = &this.page.host_polls.0;
         polls.store(polls.load(Relaxed).wrapping_add(1), Relaxed);
     }
-    let served = serve_once();
+    let served = serve_once(WAITING_TURN);
     if served != Served::Nothing && !wait::is_crowded() && !wait::is_in_host() {
         // Staying delays the host's next message, so where batches come singly try it only rarely.
         let idle = IDLE_STAYS.load(Relaxed);

@@ -115,6 +115,14 @@ impl Copies {
         Self { offsets: layout.offsets(count), layout, count }
     }
 
+    /// The same bytes, further on.
+    pub fn shifted(&self, by: i64) -> Self {
+        let mut layout = Listed::concat(&[(by, 1, &self.layout)]);
+        (layout.compiled, layout.extent) =
+            (layout.compiled.with_extent(self.layout.extent), self.layout.extent);
+        Self { offsets: layout.offsets(self.count), layout, count: self.count }
+    }
+
     pub fn side(&self, start: u64) -> Side<'_> {
         Side { start, count: self.count, layout: self.layout.compiled.view() }
     }

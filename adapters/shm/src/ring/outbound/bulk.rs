@@ -67,7 +67,7 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
-        let long = if self.listening { LONG } else { BODY as u64 };
+        let long = if self.experience.is_listening() { LONG } else { BODY as u64 };
         // SAFETY: the promise made to `send`.
         unsafe {
             if piece.len < long || action.kind.is_atomic() || self.target.cross_memory().is_err() {
@@ -76,7 +76,7 @@ impl End {
             let class = ((piece.bytes() / LONG).max(1).ilog2() as usize / 2).min(Race::CLASSES - 1);
             let mut cutter = piece.cut(1);
             while let Some(slice) = cutter.take(SLICE) {
-                let races = self.listening && !wait::is_crowded();
+                let races = self.experience.is_listening() && !wait::is_crowded();
                 let (by_ring, is_trial) =
                     if races { self.races[class].next() } else { (false, false) };
                 let began = is_trial.then(Instant::now);

@@ -17,6 +17,7 @@ use farside_core::window::Handle;
 use farside_core::wire::Refused;
 
 use self::bulk::{BULK, Race};
+use self::takeover::Experience;
 use super::{BODY, Buffer, Lane, MAX_LANES, Registry, SLOTS};
 use crate::cross_memory::Gather;
 use crate::latch::{Held, Latch};
@@ -64,8 +65,7 @@ struct End {
     /// The blocks in each posted batch, which decide what standing in for the target would cost.
     blocks: [u32; SLOTS],
     races: [Race; Race::CLASSES],
-    /// Whether the target served the last batch that was waited for.
-    listening: bool,
+    experience: Experience,
     gather: RefCell<Gather>,
     /// The first refusal on each window, until a call on that window reports it.
     refusals: Vec<(Handle, Refused)>,
@@ -116,7 +116,7 @@ impl Outbound {
             replies: Buffer([0; BODY]),
             blocks: [0; SLOTS],
             races: Default::default(),
-            listening: true,
+            experience: Experience::NONE,
             gather: RefCell::default(),
             refusals: Vec::new(),
             broken: None,
