@@ -150,10 +150,10 @@ unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
 pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8, *mut u8)>) {
     macro_rules! each {
         ($copy:expr, $len:expr) => {
-            for (to, from) in blocks {
+            blocks.for_each(#[inline(always)] |(to, from)| {
                 // SAFETY: the caller vouches for every block, and each arm's moves suit its lengths.
                 unsafe { $copy(to, from, $len) }
-            }
+            })
         };
     }
     // Each loop has the fewest loads and stores that cover its lengths, and no other branch.
@@ -175,46 +175,55 @@ pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8
     }
 }
 
-/// Copies blocks of many lengths: to the first of each triple, from the second.
+/// Copies blocks of many lengths: to the first of each triple, from the second. If they are `narrow`,
+/// none is longer than 32 bytes.
 ///
 /// # Safety
 ///
 /// Every block is valid.
 #[inline(always)]
-pub(crate) unsafe fn copy_ragged(blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>) {
+pub(crate) unsafe fn copy_ragged(
+    narrow: bool,
+    blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>,
+) {
     /// A mask takes the place of the branches on a length, which no processor can predict.
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
-    #[target_feature(enable = "avx512bw,bmi2")]
-    unsafe fn masked(blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>) {
-        use core::arch::x86_64::_bzhi_u64;
-        for (to, from, len) in blocks {
-            // SAFETY: the caller vouches for the block, and bytes outside a mask are not touched. This is
-            // assembly because the bytes may never have been initialized.
-            unsafe {
-                if len > 64 {
-                    if len > 128 {
-                        to.copy_from(from, len)
-                    } else {
-                        halves::<64, 64>(to, from, len)
-                    }
-                    continue;
-                }
+    #[target_feature(enable = "avx512bw,avx512vl,bmi2")]
+    unsafe fn masked(narrow: bool, blocks: impl Iterator<Item = (*mut u8, *mut u8, usize)>) {
+        // Assembly, because the bytes may never have been initialized.
+        macro_rules! in_one {
+            ($register:ident, $to:ident, $from:ident, $len:ident) => {
                 core::arch::asm!(
                     "vmovdqu8 {block}{{{mask}}}{{z}}, [{from}]",
                     "vmovdqu8 [{to}]{{{mask}}}, {block}",
-                    block = out(zmm_reg) _, mask = in(kreg) _bzhi_u64(!0, len as u32),
-                    to = in(reg) to, from = in(reg) from,
+                    block = out($register) _, mask = in(kreg) core::arch::x86_64::_bzhi_u64(!0, $len as u32),
+                    to = in(reg) $to, from = in(reg) $from,
                     options(nostack, preserves_flags),
-                );
+                )
+            };
+        }
+        // SAFETY: the caller vouches for every block, and bytes outside a mask are not touched.
+        unsafe {
+            if narrow {
+                blocks.for_each(|(to, from, len)| in_one!(ymm_reg, to, from, len));
+            } else {
+                blocks.for_each(|(to, from, len)| match len {
+                    ..=64 => in_one!(zmm_reg, to, from, len),
+                    65..=128 => halves::<64, 64>(to, from, len),
+                    _ => to.copy_from(from, len),
+                });
             }
+            // Later code that uses only the low halves would otherwise be slow.
+            core::arch::x86_64::_mm256_zeroupper();
         }
     }
-    // SAFETY: the caller's promise, passed on. That level of processor has both features.
+    // SAFETY: the caller's promise, passed on. That level of processor has those features.
     unsafe {
         #[cfg(all(feature = "std", target_arch = "x86_64"))]
         if pulp::x86::V4::is_available() {
-            return masked(blocks);
+            return masked(narrow, blocks);
         }
+        let _ = narrow;
         blocks.for_each(|(to, from, len)| copy(to, from, len));
     }
 }

@@ -101,7 +101,8 @@ impl Grip<'_> {
     ) -> Result<()> {
         if action.kind.is_atomic() {
             let first = piece.target.start - piece.target.start % STRIPE;
-            if !piece.lies_within(first..first + STRIPE) {
+            let is_short = piece.count == 1 && piece.target.start % STRIPE + piece.len <= STRIPE;
+            if !is_short && !piece.lies_within(first..first + STRIPE) {
                 // SAFETY: the caller's promise, passed on.
                 return unsafe { self.apply_by_stripes(action, kernel, *piece, distance) };
             }

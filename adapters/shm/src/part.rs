@@ -272,42 +272,36 @@ impl Part {
         let address = self.base.wrapping_add(offset);
         // SAFETY: the promises made to `operate`.
         unsafe {
-            match distance {
-                Some(distance) if !action.kind.is_atomic() => {
-                    stats::DIRECT.add(1);
-                    pieces.copy(action.kind, address.wrapping_add(distance));
-                    Ok(())
-                }
-                Some(distance) => {
-                    let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
-                    stats::DIRECT.add(1);
-                    pieces.try_each_packed(
-                        address,
-                        false,
-                        #[inline(always)]
-                        move |step| match step {
-                            Step::Piece(piece) => {
-                                self.direct(grip, action, kernel, piece, distance)
-                            }
-                            Step::Settle => Ok(()),
-                        },
-                    )
-                }
-                None => {
-                    let mut sender = self.sender()?;
-                    pieces.try_each_packed(
-                        offset,
-                        true,
-                        #[inline(always)]
-                        move |step| match step {
-                            Step::Piece(piece) => {
-                                sender.send(self.handle, self.rank, action, piece)
-                            }
-                            Step::Settle => sender.settle(self.handle, self.rank),
-                        },
-                    )
-                }
+            let Some(distance) = distance else {
+                let mut sender = self.sender()?;
+                return pieces.try_each_packed(
+                    offset,
+                    true,
+                    #[inline(always)]
+                    move |step| match step {
+                        Step::Piece(piece) => sender.send(self.handle, self.rank, action, piece),
+                        Step::List(list) => sender.send_list(self.handle, self.rank, action, list),
+                        Step::Settle => sender.settle(self.handle, self.rank),
+                    },
+                );
+            };
+            stats::DIRECT.add(1);
+            if !action.kind.is_atomic() {
+                pieces.copy(action.kind, address.wrapping_add(distance));
+                return Ok(());
             }
+            let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
+            pieces.try_each_packed(
+                address,
+                false,
+                #[inline(always)]
+                move |step| {
+                    step.try_each(
+                        #[inline(always)]
+                        |piece| self.direct(grip, action, kernel, piece, distance),
+                    )
+                },
+            )
         }
     }
 

@@ -7,7 +7,7 @@ use zerocopy::little_endian::U64;
 use crate::collective::{Health, Tag};
 use crate::lock::LockKind;
 use crate::observe::{Event, Observer};
-use crate::transfer::{Action, Blocks, Cutter, Kind, Piece};
+use crate::transfer::{Action, Blocks, Cutter, Kind, List, Piece};
 use crate::window::Handle;
 use crate::wire::{self, Again, Answer, Refusal, Refused, Reply, Request, Stride, Verb, Writer};
 use crate::{Error, apply};
@@ -98,6 +98,13 @@ impl Batch<'_> {
 #[inline(always)]
 fn take(cutter: &mut Cutter, bytes: u64) -> Option<Piece> {
     cutter.take(bytes.min(cutter.block_len().saturating_mul(Request::MAX_COUNT)))
+}
+
+/// What an [`Again`] repeats, as one word that is not 0.
+#[inline(always)]
+fn signature(window: Handle, action: Action, verb: Verb) -> u64 {
+    let codes = [verb as u8, action.kind as u8, action.op as u8, action.element as u8 + 1];
+    u64::from(window.0) << 32 | u64::from(u32::from_le_bytes(codes))
 }
 
 /// A request that is not an operation.
@@ -276,6 +283,64 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         fits
     }
 
+    /// Like [`send_block`](Self::send_block) for the blocks at the front of `list`, as far as each is
+    /// short and follows a later fragment of its operation in `batch`, and up to `most`. It returns how
+    /// many that were. This loop has the registers to itself, and takes a fraction of the time.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn send_repeats(
+        &mut self,
+        batch: &mut Batch<'_>,
+        (window, action): (Handle, Action),
+        list: &mut List<'_>,
+        most: u32,
+        observer: &impl Observer,
+    ) -> u32 {
+        let follows = self.last == signature(window, action, Verb::OperateMore)
+            && batch.requests.written() != 0;
+        // Of all these, at most one is refused.
+        let Some(room) = batch.data_room().filter(|_| follows) else { return 0 };
+        let (sends, fetches) = (action.operands() != 0, action.kind.fetches());
+        let (out, mut rest, mut last) =
+            (batch.requests.rest().as_mut_ptr(), *list, self.last_offset);
+        let (mut written, mut replies, mut sent) = (0, 0, 0);
+        while sent != most
+            && let Some(Piece { len, target, origin, result, .. }) = rest.next()
+        {
+            let (start, record) = (observer.start(), 8 + wire::padded(len));
+            let (request, reply) =
+                (if sends { record } else { 8 }, if fetches { record } else { 0 });
+            let again = Again::new(target.start.wrapping_sub(last) as i64, len);
+            let Some(again) = again.filter(|_| written + replies + request + reply <= room) else {
+                break;
+            };
+            let fetch =
+                Fetch { result, len: len as u32, count: 1, kind: action.kind, streamed: false };
+            if fetches && self.fetches.push_back(fetch).is_err() {
+                break;
+            }
+            // SAFETY: the record has room, and the caller vouches for the operands.
+            unsafe {
+                let place = out.add(written as usize);
+                place.cast::<Again>().write(again);
+                if sends {
+                    apply::copy(place.add(8), origin.pointer(0), len as usize);
+                }
+            }
+            observer.record(Event::Header, 8, start);
+            (written, replies, sent, last) =
+                (written + request, replies + reply, sent + 1, target.start);
+        }
+        list.advance(sent as usize);
+        batch.requests.advance(written);
+        batch.reply_room += replies + wire::reply_room(0);
+        self.last_offset = last;
+        sent
+    }
+
     /// How many of the target's bytes one more request can reach, unless there is no room for one.
     #[inline(always)]
     fn room(&self, batch: &Batch<'_>, action: Action) -> Option<u64> {
@@ -302,12 +367,7 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         let Piece { len, count, origin, result, .. } = *piece;
         let before = batch.requests.written();
         let verb = if first { Verb::Operate } else { Verb::OperateMore };
-        let codes = [verb as u8, action.kind as u8, action.op as u8, action.element as u8 + 1];
-        let this = if count == 1 {
-            u64::from(window.0) << 32 | u64::from(u32::from_le_bytes(codes))
-        } else {
-            0
-        };
+        let this = if count == 1 { signature(window, action, verb) } else { 0 };
         let again = Again::new(piece.target.start.wrapping_sub(self.last_offset) as i64, len);
         // Each batch stands alone, so that a link may have a new session for each.
         match again.filter(|_| this != 0 && this == self.last && before != 0) {

@@ -29,6 +29,7 @@ impl View<'_> {
 
     /// Copies in `blocks`, compiled into the empty `storage`. Each is an offset, and a number of copies
     /// one extent apart.
+    #[inline(never)]
     pub fn indexed<S: Storage<Node>>(
         self,
         blocks: impl IntoIterator<Item = (i64, u64)>,
@@ -48,7 +49,7 @@ impl View<'_> {
                 let (low, len) = (offset + low, size * count);
                 builder
                     .cover(Footprint { size: len, low, high: low + len as i64 }, self.element)?;
-                builder.add_run(Run { offset: low, len, count: 1, stride: 0 })?;
+                builder.add_run(Run { offset: low, len, count: 1, stride: 0 });
             } else {
                 builder.add(offset, count, self)?;
             }
@@ -96,13 +97,16 @@ const SHORT_RUN: u64 = 8;
 /// runs in the list; each stage holds its newest back.
 struct Builder<'a, 's, S> {
     nodes: &'s mut S,
+    /// Whether that has refused a node. What is built afterwards means nothing.
+    is_full: bool,
     /// It has no blocks at first, and after a part that is no run.
     run: Run,
     /// The node of the table being filled, if it has entries, and those not yet stored.
     table: Node,
     entries: [Entry; PER_NODE],
-    /// The length of that table's first block.
-    first_len: u64,
+    pending: usize,
+    /// The shortest and the longest of its blocks.
+    lens: [u64; 2],
     /// The list's newest node, and the first and last of those stored.
     newest: Option<Node>,
     ends: Option<(u32, u32)>,
@@ -122,7 +126,9 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             run: Run::default(),
             table: Node::block(0),
             entries: Default::default(),
-            first_len: 0,
+            pending: 0,
+            lens: [0; 2],
+            is_full: false,
             newest: None,
             ends: None,
             imported: (&[], 0),
@@ -157,147 +163,173 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         // The footprint shows that every byte's offset fits, so wrapping sums come out right.
         match part.single_run(count) {
             Some(run) => self.add_run(Run { offset: run.offset.wrapping_add(offset), ..run }),
-            None if added.size == 0 => Ok(()),
+            None if added.size == 0 => {}
             None => self.add_nested(offset, count, &{ part }),
         }
+        self.check_room()
     }
 
     #[inline(never)]
-    fn add_nested(&mut self, offset: i64, count: u64, part: &View<'a>) -> Result<(), Error> {
+    fn add_nested(&mut self, offset: i64, count: u64, part: &View<'a>) {
         if part.census(count).blocks <= FEW {
             let shifted = |run: Run| Run { offset: run.offset.wrapping_add(offset), ..run };
-            return part.cursor(count).try_for_each(|run| self.add_run(shifted(run)));
+            return part.cursor(count).for_each(|run| self.add_run(shifted(run)));
         }
-        self.end_run()?;
-        self.end_table()?;
-        let part = Layout { root: self.import(part)?, ..*part };
+        self.end_run();
+        self.end_table();
+        let part = Layout { root: self.import(part), ..*part };
         let (node, depth) = match part.repeated(count) {
             Some(node) => (node, part.depth),
             None => {
                 // With the offset outside, sections of one shape have the same nodes.
-                let inner = self.store_node(Node { offset: 0, ..part.root })?;
+                let inner = self.store_node(Node { offset: 0, ..part.root });
                 (Node { offset: part.root.offset, ..part.looped(inner, count) }, part.depth + 1)
             }
         };
         self.depth = self.depth.max(depth);
         self.census.add(part.census(count));
-        self.link(Node { offset: node.offset.wrapping_add(offset), ..node })
+        self.link(Node { offset: node.offset.wrapping_add(offset), ..node });
     }
 
     /// Copies a part's nodes in, and returns its root as it reads here.
-    fn import(&mut self, part: &View<'a>) -> Result<Node, Error> {
+    fn import(&mut self, part: &View<'a>) -> Node {
         if !part.nodes.is_empty() && !core::ptr::eq(part.nodes, self.imported.0) {
             self.imported = (part.nodes, self.nodes.as_ref().len() as u32);
-            part.nodes.iter().try_for_each(|&node| self.store(node).map(drop))?;
+            part.nodes.iter().for_each(|&node| self.store(node));
         }
-        Ok(Node { first: part.root.first + self.imported.1, ..part.root })
+        Node { first: part.root.first + self.imported.1, ..part.root }
     }
 
     #[inline(always)]
-    fn add_run(&mut self, run: Run) -> Result<(), Error> {
-        self.run = match merge(self.run, run) {
-            Some(merged) => merged,
-            None => self.end_run().map(|()| run)?,
-        };
-        Ok(())
+    fn add_run(&mut self, run: Run) {
+        self.run = merge(self.run, run).unwrap_or_else(
+            #[inline(always)]
+            || {
+                self.end_run();
+                run
+            },
+        );
     }
 
     #[inline(always)]
-    fn end_run(&mut self) -> Result<(), Error> {
-        let run = core::mem::take(&mut self.run);
-        if run.count >= SHORT_RUN || run.len > i32::MAX as u64 / 2 {
+    fn end_run(&mut self) {
+        let run @ Run { mut offset, len, count, stride } = core::mem::take(&mut self.run);
+        if count >= SHORT_RUN || len > i32::MAX as u64 / 2 {
             return self.link_run(run);
         }
-        self.census.add(Census { blocks: run.count, runs: run.count });
-        (0..run.count as i64).try_for_each(|i| {
-            self.list(run.offset.wrapping_add(run.stride.wrapping_mul(i)), run.len)
-        })
+        for _ in 0..count {
+            self.list(offset, len);
+            offset = offset.wrapping_add(stride);
+        }
     }
 
     #[inline(never)]
-    fn link_run(&mut self, Run { offset, len, count, stride }: Run) -> Result<(), Error> {
-        self.end_table()?;
+    fn link_run(&mut self, Run { offset, len, count, stride }: Run) {
+        self.end_table();
         self.census.add(Census { blocks: count, runs: 1 });
-        self.link(Node { offset, count, stride, ..Node::block(len) })
+        self.link(Node { offset, count, stride, ..Node::block(len) });
     }
 
     /// Adds a block to the table, or begins another with it.
     #[inline(always)]
-    fn list(&mut self, offset: i64, len: u64) -> Result<(), Error> {
+    fn list(&mut self, offset: i64, len: u64) {
         let near = i32::try_from(offset.wrapping_sub(self.table.offset)).is_ok();
         if self.table.entries == 0 || !near || self.table.len + len > i32::MAX as u64 {
-            self.end_table()?;
-            let (first, flags) = (self.nodes.as_ref().len() as u32, Node::TABLE | Node::UNIFORM);
-            (self.table, self.first_len) = (Node { offset, first, flags, ..Node::block(0) }, len);
+            self.begin_table(offset, len);
         }
-        self.push_entry(offset.wrapping_sub(self.table.offset) as i32, false)?;
-        self.table.flags &= if len == self.first_len { !0 } else { !Node::UNIFORM };
+        self.push_entry(offset.wrapping_sub(self.table.offset) as i32, false);
+        self.lens = [self.lens[0].min(len), self.lens[1].max(len)];
         self.table.len += len;
         self.table.entries += 1;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn push_entry(&mut self, offset: i32, last: bool) -> Result<(), Error> {
-        let slot = self.table.entries as usize % PER_NODE;
-        self.entries[slot] = Entry([offset, self.table.len as i32]);
-        if last || slot == PER_NODE - 1 {
-            self.store(bytemuck::cast(self.entries))?;
-        }
-        Ok(())
     }
 
     #[inline(never)]
-    fn end_table(&mut self) -> Result<(), Error> {
-        let node = match self.table.entries {
-            0 => return Ok(()),
-            1 => Node { offset: self.table.offset, ..Node::block(self.table.len) },
-            _ => self.push_entry(0, true).map(|()| self.table)?,
-        };
-        self.table.entries = 0;
-        self.link(node)
-    }
-
-    /// Adds a node to the list. No table is being filled.
-    fn link(&mut self, node: Node) -> Result<(), Error> {
-        let Some(previous) = self.newest.replace(node) else { return Ok(()) };
-        let index = self.store_node(previous)?;
-        let (first, last) = self.ends.unwrap_or((index, index));
-        self.nodes.as_mut()[last as usize].next = if last == index { END } else { index - last };
-        self.ends = Some((first, index));
-        Ok(())
-    }
-
-    fn store_node(&mut self, node: Node) -> Result<u32, Error> {
-        self.store(node.relative(self.nodes.as_ref().len() as u32))
+    fn begin_table(&mut self, offset: i64, len: u64) {
+        self.end_table();
+        let first = self.nodes.as_ref().len() as u32;
+        (self.table, self.lens) =
+            (Node { offset, first, flags: Node::TABLE, ..Node::block(0) }, [len; 2]);
     }
 
     #[inline(always)]
-    fn store(&mut self, node: Node) -> Result<u32, Error> {
+    fn push_entry(&mut self, offset: i32, last: bool) {
+        self.entries[self.pending] = Entry([offset, self.table.len as i32]);
+        self.pending += 1;
+        if last || self.pending == PER_NODE {
+            self.pending = 0;
+            self.store(bytemuck::cast(self.entries));
+        }
+    }
+
+    #[inline(never)]
+    fn end_table(&mut self) {
+        let (table @ Node { offset, len, entries, .. }, [least, most]) = (self.table, self.lens);
+        let flags = table.flags
+            | if least == most { Node::UNIFORM } else { 0 }
+            | if most <= 32 { Node::NARROW } else { 0 };
+        match entries {
+            0 => return,
+            1 => self.pending = 0,
+            _ => self.push_entry(0, true),
+        }
+        self.table.entries = 0;
+        self.census.add(Census { blocks: entries.into(), runs: entries.into() });
+        self.link(if entries == 1 {
+            Node { offset, ..Node::block(len) }
+        } else {
+            Node { flags, ..table }
+        });
+    }
+
+    /// Adds a node to the list. No table is being filled.
+    fn link(&mut self, node: Node) {
+        let Some(previous) = self.newest.replace(node) else { return };
+        let index = self.store_node(previous);
+        let (first, last) = self.ends.unwrap_or((index, index));
+        if last != index && !self.is_full {
+            self.nodes.as_mut()[last as usize].next = index - last;
+        }
+        self.ends = Some((first, index));
+    }
+
+    fn store_node(&mut self, node: Node) -> u32 {
+        let index = self.nodes.as_ref().len() as u32;
+        self.store(node.relative(index));
+        index
+    }
+
+    #[inline(always)]
+    fn store(&mut self, node: Node) {
         // Half the range of an index, so that shifting one cannot overflow.
         const LIMIT: usize = END as usize / 2;
-        let index = self.nodes.as_ref().len();
-        if index == LIMIT || self.nodes.push(node).is_err() {
-            return Err(Error::Full { what: "layout blocks", limit: index });
+        self.is_full =
+            self.is_full || self.nodes.as_ref().len() == LIMIT || self.nodes.push(node).is_err();
+    }
+
+    #[inline(always)]
+    fn check_room(&self) -> Result<(), Error> {
+        match self.is_full {
+            true => Err(Error::Full { what: "layout blocks", limit: self.nodes.as_ref().len() }),
+            false => Ok(()),
         }
-        Ok(index as u32)
     }
 
     #[inline(always)]
     fn finish(mut self) -> Result<Layout<()>, Error> {
         if self.table.entries == 0 && self.run.count != 0 {
-            self.link_run(self.run)?;
+            self.link_run(self.run);
         } else {
-            self.end_run()?;
-            self.end_table()?;
+            self.end_run();
+            self.end_table();
         }
         let mut root = self.newest.unwrap_or(Node::block(0));
         if let Some((first, _)) = self.ends {
             // That stores the last node.
             root = Node::list(first, self.footprint.size);
-            self.link(root)?;
+            self.link(root);
             self.depth += 1;
         }
+        self.check_room()?;
         if usize::from(self.depth) > MAX_DEPTH {
             return Err(Error::LayoutTooDeep { limit: MAX_DEPTH });
         }

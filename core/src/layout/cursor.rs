@@ -1,6 +1,6 @@
 //! Walks a layout, and can pause after any number of bytes.
 
-use super::table::{self, Entry};
+use super::table::{self, Entry, Lengths};
 use super::{Body, END, FEW, MAX_DEPTH, Node, View};
 
 /// In place of an index: the layout's root, and the loop over its copies.
@@ -21,8 +21,8 @@ pub struct Run {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Pattern<'a> {
     Even(Run),
-    /// The entries, with the one after them, and whether their lengths are all the same.
-    Listed(&'a [Entry], bool),
+    /// The entries, with the one after them.
+    Listed(&'a [Entry], Lengths),
 }
 
 /// `count` repeats of a pattern of `size` bytes, `stride` apart, from `offset`.
@@ -228,7 +228,7 @@ impl<'a> Cursor<'a> {
             return None;
         }
         let pattern = match node.body() {
-            Body::Table => Pattern::Listed(table::entries(self.nodes, &node), false),
+            Body::Table => Pattern::Listed(table::entries(self.nodes, &node), node.lengths()),
             _ => Some(self.fetch(node.first))
                 .filter(|inner| {
                     inner.body() == Body::Block && inner.next == END && inner.count <= FEW
@@ -258,7 +258,7 @@ impl<'a> Cursor<'a> {
             false => entries.partition_point(|entry| entry.before() - taken <= most),
         };
         let (offset, size) = (self.node.offset, entries[fitting - 1].before() - taken);
-        let pattern = Pattern::Listed(&entries[..fitting], self.node.is_uniform());
+        let pattern = Pattern::Listed(&entries[..fitting], self.node.lengths());
         self.entry += fitting - 1;
         self.skip_bytes(size);
         Stretch { offset, count: 1, stride: 0, size, pattern }

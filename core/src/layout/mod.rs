@@ -11,8 +11,8 @@ pub use build::Dimension;
 use bytemuck::{Pod, Zeroable};
 pub use cursor::{Cursor, Run};
 pub(crate) use cursor::{Pattern, Stretch};
-pub(crate) use table::Entry;
 pub use table::storage_for;
+pub(crate) use table::{Entry, Lengths};
 
 use crate::{Element, Error};
 
@@ -61,6 +61,8 @@ impl Node {
     const APART: u32 = 4;
     /// The table's blocks have one length.
     const UNIFORM: u32 = 8;
+    /// None of them is longer than 32 bytes.
+    const NARROW: u32 = 16;
 
     const fn block(len: u64) -> Self {
         Self { offset: 0, count: 1, stride: 0, len, first: 0, next: END, entries: 0, flags: 0 }
@@ -85,8 +87,12 @@ impl Node {
     }
 
     #[inline(always)]
-    const fn is_uniform(&self) -> bool {
-        self.flags & Self::UNIFORM != 0
+    const fn lengths(&self) -> Lengths {
+        match self.flags {
+            flags if flags & Self::UNIFORM != 0 => Lengths::Uniform,
+            flags if flags & Self::NARROW != 0 => Lengths::Narrow,
+            _ => Lengths::Any,
+        }
     }
 
     /// The loop, if its body is a block.

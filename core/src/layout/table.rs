@@ -24,6 +24,15 @@ impl Entry {
     }
 }
 
+/// What is known of the lengths of a table's blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lengths {
+    Uniform,
+    /// At most 32 bytes.
+    Narrow,
+    Any,
+}
+
 /// The nodes that a layout of so many irregular, contiguous `blocks` usually takes.
 pub const fn storage_for(blocks: usize) -> usize {
     if blocks > 2 { blocks / PER_NODE + 1 } else { 0 }

@@ -2,9 +2,9 @@
 //! them, or are contiguous.
 
 use super::tile::{Move, Tiler};
-use super::{Blocks, Piece, Side, Transfer};
+use super::{Blocks, Piece, Side, Step, Transfer};
 use crate::apply;
-use crate::layout::{Cursor, Entry, Pattern, Run, Stretch};
+use crate::layout::{Cursor, Entry, Lengths, Pattern, Run, Stretch};
 
 /// A side that keeps in step with a leader without being walked itself.
 #[derive(Clone, Copy)]
@@ -54,8 +54,8 @@ impl Follower {
 }
 
 /// Where one side has the blocks of a table.
-#[derive(Clone, Copy)]
-pub(super) struct Locator {
+#[derive(Clone, Copy, Debug)]
+struct Locator {
     base: u64,
     packed: bool,
 }
@@ -68,7 +68,7 @@ impl Locator {
 
     /// The block of `entry`, where the side lies in this process.
     #[inline(always)]
-    pub(super) fn pointer(self, entry: &Entry) -> *mut u8 {
+    fn pointer(self, entry: &Entry) -> *mut u8 {
         core::ptr::with_exposed_provenance_mut(self.start(entry) as usize)
     }
 }
@@ -86,46 +86,64 @@ impl<'a> Transfer<'a> {
     }
 }
 
+/// Blocks from a table, each of which is a piece.
+#[derive(Clone, Copy, Debug)]
+pub struct List<'a> {
+    /// With the one after them.
+    entries: &'a [Entry],
+    sides: [Locator; 3],
+}
+
+impl List<'_> {
+    /// Drops the first `blocks`, which it has.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, blocks: usize) {
+        self.entries = &self.entries[blocks..];
+    }
+}
+
+impl Iterator for List<'_> {
+    type Item = Piece;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Piece> {
+        let [entry, next] = self.entries.first_chunk()?;
+        self.entries = &self.entries[1..];
+        let [target, origin, result] =
+            self.sides.map(|side| Blocks { start: side.start(entry), stride: 0 });
+        Some(Piece { len: next.before() - entry.before(), count: 1, target, origin, result })
+    }
+}
+
 /// Calls `visit` on the pieces of the leader's next `bytes`, until it fails.
 #[inline(always)]
 pub(super) fn try_each<E>(
     leader: &mut Cursor<'_>,
     bytes: u64,
     [target, origin, result]: [Follower; 3],
-    mut visit: impl FnMut(&Piece) -> Result<(), E>,
+    mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut done = 0;
     while done < bytes
         && let Some(stretch) = next(leader, bytes - done)
     {
         if let (Pattern::Listed(entries, _), 1) = (stretch.pattern, stretch.count) {
-            // A loop of its own, in which the route knows that each piece is one block.
-            let [target, origin, result] =
+            let sides =
                 [target, origin, result].map(|side| side.locator(&stretch, entries[0], done));
-            for [entry, next] in entries.array_windows() {
-                let [target, origin, result] = [target, origin, result]
-                    .map(|side| Blocks { start: side.start(entry), stride: 0 });
-                visit(&Piece {
-                    len: next.before() - entry.before(),
-                    count: 1,
-                    target,
-                    origin,
-                    result,
-                })?;
-            }
+            visit(Step::List(List { entries, sides }))?;
             done += stretch.size;
             continue;
         }
         for index in 0..stretch.columns() {
             let (run, before) = stretch.column(index);
             let at = |side: Follower| side.at(&stretch, &run, done + before);
-            visit(&Piece {
+            visit(Step::Piece(&Piece {
                 len: run.len,
                 count: run.count,
                 target: at(target),
                 origin: at(origin),
                 result: at(result),
-            })?;
+            }))?;
         }
         done += stretch.size * stretch.count;
     }
@@ -152,11 +170,25 @@ pub(super) unsafe fn copy(leader: &mut Cursor<'_>, bytes: u64, to: Follower, fro
         // SAFETY: the caller's promise, passed on.
         unsafe {
             match stretch.pattern {
-                Pattern::Listed(entries, uniform) if stretch.count == 1 => {
+                Pattern::Listed(entries, lengths) if stretch.count == 1 => {
                     let [to, from] =
                         [to, from].map(|side| side.locator(&stretch, entries[0], done));
                     tiler.finish();
-                    copy_listed(entries, uniform, to, from);
+                    copy_listed(entries, lengths, to, from);
+                }
+                Pattern::Even(row) if row.count != 1 => {
+                    tiler.finish();
+                    let (first, second) = (stretch.column(0).0, stretch.column(1).0);
+                    let grid = |side: Follower| {
+                        let rows = side.at(&stretch, &first, done);
+                        (
+                            rows,
+                            side.at(&stretch, &second, done + row.len)
+                                .start
+                                .wrapping_sub(rows.start) as i64,
+                        )
+                    };
+                    copy_grid(grid(to), grid(from), row, stretch.count);
                 }
                 _ => (0..stretch.columns()).for_each(|index| {
                     let (run, before) = stretch.column(index);
@@ -171,19 +203,31 @@ pub(super) unsafe fn copy(leader: &mut Cursor<'_>, bytes: u64, to: Follower, fro
     unsafe { tiler.finish() };
 }
 
+/// Copies `rows` of evenly spaced blocks. Each side is where its rows begin, and its step within one.
+#[inline(never)]
+unsafe fn copy_grid(to: (Blocks, i64), from: (Blocks, i64), row: Run, rows: u64) {
+    let blocks = (0..rows).flat_map(|index| {
+        let [to, from] = [to, from].map(|(rows, stride)| Blocks { start: rows.at(index), stride });
+        (0..row.count).map(move |index| (to.pointer(index), from.pointer(index)))
+    });
+    // SAFETY: the promise made to `copy`.
+    unsafe { apply::copy_each(row.len as usize, blocks) };
+}
+
 /// Out of line, so that its loops have the registers to themselves.
 #[inline(never)]
-unsafe fn copy_listed(entries: &[Entry], uniform: bool, to: Locator, from: Locator) {
+unsafe fn copy_listed(entries: &[Entry], lengths: Lengths, to: Locator, from: Locator) {
     let len = |entry: &Entry, next: &Entry| (next.before() - entry.before()) as usize;
     // SAFETY: the promise made to `copy`.
     unsafe {
-        if uniform {
+        if lengths == Lengths::Uniform {
             let blocks = entries[..entries.len() - 1]
                 .iter()
                 .map(|entry| (to.pointer(entry), from.pointer(entry)));
             apply::copy_each(len(&entries[0], &entries[1]), blocks);
         } else {
             apply::copy_ragged(
+                lengths == Lengths::Narrow,
                 entries.array_windows().map(|[entry, next]| {
                     (to.pointer(entry), from.pointer(entry), len(entry, next))
                 }),

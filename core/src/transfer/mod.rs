@@ -8,6 +8,7 @@ mod tile;
 mod walk;
 
 pub use action::{Action, Kind};
+pub use follow::List;
 pub use piece::{Blocks, Cutter, Piece};
 pub use walk::{Pieces, Step, Walkable};
 

@@ -2,7 +2,7 @@
 
 use core::convert::Infallible;
 
-use super::follow::{self, Follower};
+use super::follow::{self, Follower, List};
 use super::tile::{Move, Tiler};
 use super::{Blocks, Kind, Piece, Side, Transfer};
 use crate::apply;
@@ -13,8 +13,27 @@ use crate::layout::{Cursor, Run};
 pub enum Step<'a> {
     /// Takes a piece, whose operands are free again afterwards.
     Piece(&'a Piece),
+    /// Takes several, likewise.
+    List(List<'a>),
     /// Sees that the results so far are in place. Even if that fails, none is written later.
     Settle,
+}
+
+impl Step<'_> {
+    /// Calls `visit` on each of its pieces, until that fails.
+    #[inline(always)]
+    pub fn try_each<E>(self, mut visit: impl FnMut(&Piece) -> Result<(), E>) -> Result<(), E> {
+        match self {
+            Self::Piece(piece) => visit(piece),
+            Self::List(list) => {
+                for piece in list {
+                    visit(&piece)?;
+                }
+                Ok(())
+            }
+            Self::Settle => Ok(()),
+        }
+    }
 }
 
 /// An operation that can be gone through piece by piece, any number of times.
@@ -93,14 +112,18 @@ impl Walkable for &Transfer<'_> {
     fn try_each<E>(
         &self,
         distance: u64,
-        visit: impl FnMut(&Piece) -> Result<(), E>,
+        mut visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Some((leader, sides)) = self.in_step(distance) else {
-            return self.zip(distance, visit);
-        };
-        let mut cursor = Cursor::empty();
-        cursor.restart(&leader.layout, leader.count);
-        follow::try_each(&mut cursor, self.bytes, sides, visit)
+        self.each_step(
+            distance,
+            #[inline(always)]
+            |step| {
+                step.try_each(
+                    #[inline(always)]
+                    |piece| visit(piece),
+                )
+            },
+        )
     }
 
     #[inline(always)]
@@ -111,22 +134,12 @@ impl Walkable for &Transfer<'_> {
         mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         if !self.is_worth_packing(records) {
-            return self.try_each(
-                distance,
-                #[inline(always)]
-                |piece| visit(Step::Piece(piece)),
-            );
+            return self.each_step(distance, visit);
         }
         // SAFETY: the caller's promise, passed on.
         unsafe {
             self.in_packs(distance, |cursor, bytes, sides| {
-                let sent = follow::try_each(
-                    cursor,
-                    bytes,
-                    sides,
-                    #[inline(always)]
-                    |piece| visit(Step::Piece(piece)),
-                );
+                let sent = follow::try_each(cursor, bytes, sides, &mut visit);
                 if self.result.is_some() { sent.and(visit(Step::Settle)) } else { sent }
             })
         }
@@ -164,6 +177,20 @@ impl Walkable for &Transfer<'_> {
 }
 
 impl<'a> Transfer<'a> {
+    #[inline(always)]
+    fn each_step<E>(
+        &self,
+        distance: u64,
+        mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some((leader, sides)) = self.in_step(distance) else {
+            return self.zip(distance, |piece| visit(Step::Piece(piece)));
+        };
+        let mut cursor = Cursor::empty();
+        cursor.restart(&leader.layout, leader.count);
+        follow::try_each(&mut cursor, self.bytes, sides, visit)
+    }
+
     /// The only piece, if every side is contiguous or has the same evenly spaced blocks as the others.
     #[inline(always)]
     pub fn single(&self) -> Option<Piece> {

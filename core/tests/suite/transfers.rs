@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use farside_core::kernel::Kernels;
 use farside_core::layout::{Layout, View};
-use farside_core::transfer::{Action, Blocks, Kind, Piece, Side, Step, Transfer, Walkable};
+use farside_core::transfer::{Action, Blocks, Kind, Piece, Side, Transfer, Walkable};
 use farside_core::{Element, ErrorClass, Op, apply};
 use fastrand::Rng;
 
@@ -147,10 +147,7 @@ fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
                 };
                 match way {
                     0 => transfer.try_each(to, apply),
-                    1 | 2 => transfer.try_each_packed(to, way == 1, |step| match step {
-                        Step::Piece(piece) => apply(piece),
-                        Step::Settle => Ok(()),
-                    }),
+                    1 | 2 => transfer.try_each_packed(to, way == 1, |step| step.try_each(apply)),
                     _ => {
                         transfer.copy(action.kind, to);
                         Ok(())

@@ -37,6 +37,13 @@ pub struct Target<'a> {
 }
 
 impl<'a> Buffer<'a> {
+    /// Its bytes, if it and `target` are each one block of so many.
+    #[inline(always)]
+    fn dense_like(self, target: Target<'_>) -> Option<usize> {
+        let bytes = target.layout.dense_bytes(target.count)?;
+        (self.layout.dense_bytes(self.count)? == bytes && bytes != 0).then_some(bytes)
+    }
+
     #[inline]
     fn side(self) -> Option<Side<'a>> {
         Some(Side {
@@ -262,14 +269,24 @@ impl Window {
     #[inline(never)]
     pub unsafe fn put_with(&self, origin: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Kind::Put, None, origin.side(), None, target) }
+        unsafe {
+            match origin.dense_like(target) {
+                Some(bytes) => self.put(origin.address, bytes, target.rank, target.disp),
+                None => self.transfer(Kind::Put, None, origin.side(), None, target),
+            }
+        }
     }
 
     /// [`get`](Self::get) with layouts.
     #[inline(never)]
     pub unsafe fn get_with(&self, result: Buffer<'_>, target: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promises, passed on.
-        unsafe { self.transfer(Kind::Get, None, None, result.side(), target) }
+        unsafe {
+            match result.dense_like(target) {
+                Some(bytes) => self.get(result.address, bytes, target.rank, target.disp),
+                None => self.transfer(Kind::Get, None, None, result.side(), target),
+            }
+        }
     }
 
     /// [`accumulate`](Self::accumulate) with layouts.

@@ -86,6 +86,17 @@ impl Layout {
         self.0.element_type()
     }
 
+    /// The bytes of `count` copies, if they are one block at offset 0.
+    #[inline(always)]
+    pub(crate) fn dense_bytes(&self, count: u64) -> Option<usize> {
+        let bytes = usize::try_from(self.size().checked_mul(count)?).ok()?;
+        let is_dense = count == 1 || self.extent() == self.size() as i64;
+        self.view()
+            .single_run(1)
+            .filter(|run| is_dense && run.offset == 0 && run.count == 1)
+            .map(|_| bytes)
+    }
+
     #[inline]
     pub(crate) fn view(&self) -> View<'_> {
         self.0.view()

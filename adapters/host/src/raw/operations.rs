@@ -6,7 +6,8 @@
 use std::hint::cold_path;
 
 use farside_core::apply;
-use farside_core::transfer::{Action, Blocks, Piece};
+use farside_core::kernel::Strides;
+use farside_core::transfer::Blocks;
 use farside_shm::{Guard, KERNELS, hardware, stats};
 
 use super::targets::Peer;
@@ -122,32 +123,21 @@ impl Window {
         rank: usize,
         disp: i64,
     ) -> bool {
-        let action = if result.is_some() {
-            Action::get_accumulate(op, element)
-        } else {
-            Action::accumulate(op, element)
-        };
-        let (Ok(action), Some(kernel), 1..) = (action, KERNELS.get(element, op), count) else {
-            return false;
-        };
+        let (Some(kernel), 1..) = (KERNELS.get(element, op), count) else { return false };
+        let (count, size, stride) = (u64::from(count), element.size(), i64::from(extent));
         // As so many bytes, they are never left to the processor's atomics.
-        let span = usize::from(count - 1) * usize::from(extent) + element.size();
-        if span == 1 {
-            return false;
-        }
-        let Some((first, _guard)) = self.try_elements::<false>(rank, disp, span, 1) else {
-            return false;
-        };
-        let [target, origin, result] = [first, origin, result.unwrap_or_default()]
-            .map(|side| Blocks::packed(side, extent.into()));
+        let span = (count as usize - 1) * usize::from(extent) + size;
+        let found = (span != 1).then(|| self.try_elements::<false>(rank, disp, span, 1));
+        let Some((first, _guard)) = found.flatten() else { return false };
         // SAFETY: the guard gives this thread the elements, and the caller vouches for the buffers.
         unsafe {
-            apply::piece(
-                action,
-                kernel,
-                &Piece { len: action.unit(), count: count.into(), target, origin, result },
-            )
-        };
+            if let Some(result) = result {
+                let [to, from] = [result, first].map(|side| Blocks::packed(side, extent.into()));
+                apply::copy_blocks(to, from, size as u64, count);
+            }
+            let strides = Strides { count, target: stride, origin: stride };
+            kernel(first, origin, size, (count != 1).then_some(&strides));
+        }
         true
     }
 

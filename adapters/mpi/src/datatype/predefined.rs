@@ -161,7 +161,8 @@ pub struct Tables {
     dense: PerfectMap<Dense, 1024>,
     ops: PerfectMap<Op, 64>,
     sum: Handle,
-    elements: Box<PerfectMap<Element, 1024>>,
+    /// With their extents.
+    elements: Box<PerfectMap<(Element, u8), 1024>>,
     /// The layouts of each element, in the order of their codes.
     compiled: Box<[Compiled]>,
 }
@@ -193,13 +194,15 @@ impl Tables {
         let dense = elements.iter().filter(|(_, element)| !is_padded(*element));
         let dense =
             dense.map(|&(handle, element)| (handle, Dense { element, size: element.size() as u8 }));
+        let spaced =
+            elements.iter().map(|&(handle, element)| (handle, (element, extent(element) as u8)));
         let ops: Vec<_> =
             OPS.iter().filter_map(|&(names, op)| Some((host.predefined(names)?, op))).collect();
         Self {
             dense: PerfectMap::new(host.width, &dense.collect::<Vec<_>>()),
             ops: PerfectMap::new(host.width, &ops),
             sum: ops.iter().find(|&&(_, op)| op == Op::Sum).expect("every ABI has a sum").0,
-            elements: Box::new(PerfectMap::new(host.width, &elements)),
+            elements: Box::new(PerfectMap::new(host.width, &spaced.collect::<Vec<_>>())),
             compiled: Element::ALL.iter().copied().map(compile).collect(),
         }
     }
@@ -219,7 +222,7 @@ impl Tables {
     /// The element that a predefined type holds, and its extent.
     #[inline]
     pub fn element(&self, datatype: RawHandle) -> Option<(Element, u8)> {
-        self.elements.get(datatype).map(|&element| (element, extent(element) as u8))
+        self.elements.get(datatype).copied()
     }
 
     /// Whether this handle is `MPI_SUM`.
@@ -231,7 +234,7 @@ impl Tables {
     /// The layouts of the type with this handle, if it is in the table of types.
     #[inline]
     pub(super) fn compiled(&self, datatype: Handle) -> Option<&Compiled> {
-        self.compiled.get(*self.elements.get(datatype)? as usize)
+        self.compiled.get(self.elements.get(datatype)?.0 as usize)
     }
 }
 

@@ -1,11 +1,11 @@
 //! Asks the host how a datatype was made.
 
 use std::ffi::c_int;
-use std::hash::BuildHasher;
+
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Compiled;
@@ -15,7 +15,7 @@ use crate::handle::Handle;
 use crate::host::{Class, Symbol, functions as mpi, host};
 
 /// MPI's datatype constructors.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Combiner {
     Named,
     Dup,
@@ -212,13 +212,12 @@ impl Recipe {
             _ => self.integers.len(),
         });
         let mut numbers = zeroed((self.integers.len() + self.wide.len()) as i64);
-        let widen = |&n: &c_int| i64::from(n);
-        let all = before
-            .iter()
-            .map(widen)
-            .chain(self.wide.iter().copied())
-            .chain(after.iter().map(widen));
-        all.enumerate().for_each(|(i, n)| numbers[i] = n);
+        let (front, rest) = numbers.split_at_mut(before.len());
+        let (middle, back) = rest.split_at_mut(self.wide.len());
+        middle.copy_from_slice(&self.wide);
+        for (wide, narrow) in [(front, before), (back, after)] {
+            wide.iter_mut().zip(narrow).for_each(|(wide, &narrow)| *wide = narrow.into());
+        }
         numbers
     }
 
@@ -254,13 +253,16 @@ impl Recipe {
     /// A hash, which for a long recipe looks only at its ends.
     #[inline]
     pub fn digest(&self) -> usize {
-        fn ends<T>(all: &[T]) -> (&[T], &[T]) {
+        fn fold<T: Copy + Into<i64>>(hash: u64, all: &[T]) -> u64 {
             let (front, rest) = all.split_at(all.len().min(16));
-            (front, &rest[rest.len().saturating_sub(16)..])
+            let mix = |hash: u64, &number: &T| {
+                hash.wrapping_add(number.into() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            };
+            rest[rest.len().saturating_sub(16)..].iter().fold(front.iter().fold(hash, mix), mix)
         }
-        let first = self.parts.first().map(Part::identity);
-        FxBuildHasher.hash_one((self.combiner, ends(&self.integers), ends(&self.wide), first))
-            as usize
+        let first = (self.parts.first().map_or(0, Part::identity) + self.combiner as usize) as u64;
+        // A product's high bits depend on all of its factors'.
+        (fold(fold(first, &self.integers), &self.wide) >> 48) as usize
     }
 }
 

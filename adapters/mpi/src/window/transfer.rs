@@ -73,7 +73,10 @@ impl Win {
         target: Remote,
         op: RawHandle,
     ) -> Option<raw::Result<()>> {
-        let (element, op) = (self.dense(origin, target)?.element, self.tables.op(op)?);
+        let op = self.tables.op(op)?;
+        let Some(Dense { element, .. }) = self.dense(origin, target) else {
+            return self.try_pairs(origin, None, target, op).map(Ok);
+        };
         let (count, rank) = (target.count as usize, target.rank as usize);
         // SAFETY: see the top of this file.
         Some(unsafe { self.accumulate(origin.address, count, element, op, rank, target.disp) })
@@ -87,7 +90,11 @@ impl Win {
         target: Remote,
         op: RawHandle,
     ) -> Option<raw::Result<()>> {
-        let (element, op) = (self.dense(result, target)?.element, self.tables.op(op)?);
+        let op = self.tables.op(op)?;
+        let Some(Dense { element, .. }) = self.dense(result, target) else {
+            let origin = if op == Op::NoOp { result } else { origin };
+            return self.try_pairs(origin, Some(result), target, op).map(Ok);
+        };
         if op != Op::NoOp {
             self.dense(origin, target)?;
         }
@@ -190,9 +197,7 @@ impl Win {
         op: RawHandle,
     ) -> Result<()> {
         let op = self.tables.op(op).ok_or_else(unknown_op)?;
-        if self.try_pairs(origin, None, target, op).is_some() {
-            return Ok(());
-        }
+
         self.describe([origin], target, Purpose::Accumulate, |[origin], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.accumulate_with(origin, target, op) }?)
@@ -210,16 +215,14 @@ impl Win {
         let op = self.tables.op(op).ok_or_else(unknown_op)?;
         // With `MPI_NO_OP` the origin's arguments may be anything, and its data is not read.
         let origin = if op == Op::NoOp { result } else { origin };
-        if self.try_pairs(origin, Some(result), target, op).is_some() {
-            return Ok(());
-        }
+
         self.describe([origin, result], target, Purpose::Accumulate, |[origin, result], target| {
             // SAFETY: see the top of this file.
             Ok(unsafe { self.get_accumulate_with(origin, result, target, op) }?)
         })
     }
 
-    /// Serves an accumulate of a few value-index pairs, whose padding keeps them from the short path.
+    /// Serves an accumulate of a few value-index pairs, whose padding keeps them from being dense.
     #[inline(always)]
     fn try_pairs(
         &self,

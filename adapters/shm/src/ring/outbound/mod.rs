@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use farside_core::Error as Refusal;
 use farside_core::engine::Origin;
-use farside_core::transfer::{Action, Piece};
+use farside_core::transfer::{Action, List, Piece};
 use farside_core::window::Handle;
 use farside_core::wire::Refused;
 
@@ -217,6 +217,52 @@ pub(crate) fn send_batches() {
 }
 
 impl Sender<'_> {
+    /// Adds the pieces of a list.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline(never)]
+    pub(crate) unsafe fn send_list(
+        &mut self,
+        window: Handle,
+        rank: usize,
+        action: Action,
+        mut list: List<'_>,
+    ) -> Result<()> {
+        /// Enough to spread the cost of a batch, and few enough that the target soon has work.
+        const MOST: u32 = 400;
+        while let Some(piece) = list.next() {
+            let mut sent = 0;
+            // SAFETY: the caller's promise, passed on.
+            unsafe {
+                self.send(window, rank, action, &piece)?;
+
+                self.end.add(|engine, batch| {
+                    // The commonest kind has a loop of its own.
+                    sent = match action {
+                        Action::PUT => engine.send_repeats(
+                            batch,
+                            (window, Action::PUT),
+                            &mut list,
+                            MOST,
+                            &Recorder,
+                        ),
+                        _ => {
+                            engine.send_repeats(batch, (window, action), &mut list, MOST, &Recorder)
+                        }
+                    };
+                    sent != 0
+                });
+            }
+            self.end.filled_blocks += sent;
+            if sent == MOST {
+                self.end.post();
+            }
+        }
+        Ok(())
+    }
+
     /// Completes the pieces so far. Even if that fails, no result is written later.
     pub(crate) fn settle(&mut self, window: Handle, rank: usize) -> Result<()> {
         self.end.drain()?;
