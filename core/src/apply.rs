@@ -27,7 +27,7 @@ unsafe fn ends<T>(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// Covers a length above `FRONT` bytes, and at most `BACK` more, with a move from each end.
+/// Covers a length of at least `FRONT` bytes, and at most `BACK` more, with a move from each end.
 #[inline(always)]
 unsafe fn halves<const FRONT: usize, const BACK: usize>(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: both lie inside the caller's ranges, and are read before either is written.
@@ -149,29 +149,46 @@ unsafe fn copy_strided(to: Blocks, from: Blocks, len: usize, count: u64) {
 #[inline(always)]
 pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8, *mut u8)>) {
     macro_rules! each {
-        ($copy:expr, $len:expr) => {
-            blocks.for_each(#[inline(always)] |(to, from)| {
+        ($blocks:ident, $copy:expr, $len:expr) => {
+            $blocks.for_each(#[inline(always)] |(to, from)| {
                 // SAFETY: the caller vouches for every block, and each arm's moves suit its lengths.
                 unsafe { $copy(to, from, $len) }
             })
         };
     }
+    #[cfg(all(feature = "std", target_arch = "x86_64"))]
+    if (32..=256).contains(&len) && pulp::x86::V3::is_available() {
+        #[target_feature(enable = "avx")]
+        unsafe fn wide(len: usize, blocks: impl Iterator<Item = (*mut u8, *mut u8)>) {
+            match len {
+                32 => each!(blocks, halves::<32, 0>, len),
+                33..=48 => each!(blocks, halves::<32, 16>, len),
+                49..=64 => each!(blocks, halves::<32, 32>, len),
+                65..=96 => each!(blocks, halves::<64, 32>, len),
+                97..=128 => each!(blocks, halves::<96, 32>, len),
+                129..=192 => each!(blocks, halves::<128, 64>, len),
+                _ => each!(blocks, halves::<192, 64>, len),
+            }
+        }
+        // SAFETY: the caller's promise, passed on. That level of processor has the feature.
+        return unsafe { wide(len, blocks) };
+    }
     // Each loop has the fewest loads and stores that cover its lengths, and no other branch.
     match len {
-        8 => each!(copy, 8),
-        _ if STRICT => each!(copy, len),
-        1 => each!(copy, 1),
-        2 => each!(copy, 2),
-        4 => each!(copy, 4),
-        16 => each!(copy, 16),
-        5..8 => each!(halves::<4, 4>, len),
-        9..16 => each!(halves::<8, 8>, len),
-        17..=32 => each!(halves::<16, 16>, len),
-        33..=48 => each!(halves::<32, 16>, len),
-        49..=64 => each!(halves::<48, 16>, len),
-        65..=96 => each!(halves::<64, 32>, len),
-        97..=128 => each!(halves::<96, 32>, len),
-        _ => each!(<*mut u8>::copy_from, len),
+        8 => each!(blocks, copy, 8),
+        _ if STRICT => each!(blocks, copy, len),
+        1 => each!(blocks, copy, 1),
+        2 => each!(blocks, copy, 2),
+        4 => each!(blocks, copy, 4),
+        16 => each!(blocks, copy, 16),
+        5..8 => each!(blocks, halves::<4, 4>, len),
+        9..16 => each!(blocks, halves::<8, 8>, len),
+        17..=32 => each!(blocks, halves::<16, 16>, len),
+        33..=48 => each!(blocks, halves::<32, 16>, len),
+        49..=64 => each!(blocks, halves::<48, 16>, len),
+        65..=96 => each!(blocks, halves::<64, 32>, len),
+        97..=128 => each!(blocks, halves::<96, 32>, len),
+        _ => each!(blocks, <*mut u8>::copy_from, len),
     }
 }
 

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_core::Error as Refusal;
 use farside_core::kernel::Kernel;
 use farside_core::region::{self, Region};
-use farside_core::transfer::{Action, Piece, Step, Walkable};
+use farside_core::transfer::{Action, Packing, Piece, Step, Walkable};
 use farside_core::window::Handle;
 
 use crate::atomicity::Grip;
@@ -274,9 +274,7 @@ impl Part {
         unsafe {
             let Some(distance) = distance else {
                 let mut sender = self.sender()?;
-                return pieces.try_each_packed(
-                    offset,
-                    true,
+                return pieces.try_each_step(offset, Packing::Records,
                     #[inline(always)]
                     move |step| match step {
                         Step::Piece(piece) => sender.send(self.handle, self.rank, action, piece),
@@ -291,9 +289,7 @@ impl Part {
                 return Ok(());
             }
             let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
-            pieces.try_each_packed(
-                address,
-                false,
+            pieces.try_each_step(address, Packing::Pieces,
                 #[inline(always)]
                 move |step| {
                     step.try_each(

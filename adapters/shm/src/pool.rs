@@ -336,6 +336,24 @@ impl Block {
         file()?.map_over(mapping, self.place)
     }
 
+    /// Zeroes the block. A large one gives back its pages.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses it meanwhile.
+    pub unsafe fn clear(&self) {
+        if self.order < RELEASE_ORDER || !self.release() {
+            // SAFETY: the block is mapped, and the caller has it alone.
+            unsafe { self.pointer.write_bytes(0, self.len as usize) };
+        }
+    }
+
+    /// Gives back its pages, and says whether that worked.
+    fn release(&self) -> bool {
+        let (offset, flags) = (self.place.offset(), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
+        file().is_ok_and(|file| rustix::fs::fallocate(file.fd(), flags, offset, 1 << self.order).is_ok())
+    }
+
     /// Keeps the block for as long as the process lives.
     pub(crate) fn leak(self) -> (NonNull<u8>, Place) {
         let block = std::mem::ManuallyDrop::new(self);
@@ -354,17 +372,12 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let (offset, flags) =
-            (self.place.offset(), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
         // A large block that cannot be emptied is not reused, because its next user expects zeros.
-        let reusable = self.order < RELEASE_ORDER
-            || file().is_ok_and(|file| {
-                rustix::fs::fallocate(file.fd(), flags, offset, 1 << self.order).is_ok()
-            });
+        let reusable = self.order < RELEASE_ORDER || self.release();
         let mut allocator = lock(&ALLOCATOR);
         allocator.forget(self.len);
         if reusable {
-            allocator.free[self.order as usize].push(offset);
+            allocator.free[self.order as usize].push(self.place.offset());
         }
     }
 }

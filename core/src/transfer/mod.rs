@@ -10,7 +10,7 @@ mod walk;
 pub use action::{Action, Kind};
 pub use follow::List;
 pub use piece::{Blocks, Cutter, Piece};
-pub use walk::{Pieces, Step, Walkable};
+pub use walk::{Packing, Pieces, Step, Walkable};
 
 use crate::layout::{Footprint, View};
 use crate::{Element, Error, Op};

@@ -4,7 +4,7 @@
 use core::mem::MaybeUninit;
 
 use super::follow::{self, Follower};
-use super::{Side, Transfer};
+use super::{Packing, Side, Transfer};
 use crate::layout::{Census, Cursor};
 
 /// The bytes in one pack. It lies on the stack, and stays in the nearest cache.
@@ -54,9 +54,10 @@ impl<'a> Local<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    /// Whether packs would save more than they cost, on a route that has `records` or not.
+    /// Whether packs would save more than they cost.
     #[inline(always)]
-    pub(super) fn is_worth_packing(&self, records: bool) -> bool {
+    pub(super) fn is_worth_packing(&self, packing: Packing) -> bool {
+ if packing == Packing::Never { return false; }
         let are_short = |parts: u64, short: u64| parts >= MANY && self.bytes / short < parts;
         let census = |side: &Side<'_>| match side.layout.single_run(side.count) {
             Some(run) => Census { blocks: run.count, runs: 1 },
@@ -69,8 +70,7 @@ impl<'a> Transfer<'a> {
                 || locals.any(|side| are_short(census(side).blocks, SHORT));
         }
         // A record takes a whole run, and the target's own layout needs its records anyway.
-        records
-            && census(&self.target).blocks == 1
+        packing == Packing::Records && census(&self.target).blocks == 1
             && locals.any(|side| are_short(census(side).runs, SHORT))
     }
 

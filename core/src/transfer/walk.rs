@@ -8,7 +8,18 @@ use super::{Blocks, Kind, Piece, Side, Transfer};
 use crate::apply;
 use crate::layout::{Cursor, Run};
 
-/// What a route does for [`Walkable::try_each_packed`].
+/// When the origin's and the result's short blocks may pass through a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// They may not, and there is never a [`Step::Settle`].
+    Never,
+    /// Where they would have to be walked against another layout.
+    Pieces,
+    /// Also where the target is contiguous, because the route pays a record for each piece.
+    Records,
+}
+
+/// What a route does for [`Walkable::try_each_step`].
 #[derive(Clone, Copy, Debug)]
 pub enum Step<'a> {
     /// Takes a piece, whose operands are free again afterwards.
@@ -47,21 +58,19 @@ pub trait Walkable {
         visit: impl FnMut(&Piece) -> Result<(), E>,
     ) -> Result<(), E>;
 
-    /// Like [`try_each`](Self::try_each), but short blocks of the origin's and the result's pass through
-    /// a buffer where that makes fewer pieces. If the route has `records`, it pays for each piece even
-    /// where the target is contiguous.
+    /// Like [`try_each`](Self::try_each), in larger steps, and with fewer pieces where `packing` allows.
     ///
     /// # Safety
     ///
     /// The operands and the results are valid.
     #[inline(always)]
-    unsafe fn try_each_packed<E>(
+    unsafe fn try_each_step<E>(
         &self,
         distance: u64,
-        records: bool,
+        packing: Packing,
         mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let _ = records;
+        let _ = packing;
         self.try_each(
             distance,
             #[inline(always)]
@@ -127,19 +136,20 @@ impl Walkable for &Transfer<'_> {
     }
 
     #[inline(always)]
-    unsafe fn try_each_packed<E>(
+    unsafe fn try_each_step<E>(
         &self,
         distance: u64,
-        records: bool,
+        packing: Packing,
         mut visit: impl FnMut(Step<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        if !self.is_worth_packing(records) {
+        if !self.is_worth_packing(packing) {
             return self.each_step(distance, visit);
         }
+        #[allow(clippy::redundant_closure, reason = "a call through a reference is not inlined")]
         // SAFETY: the caller's promise, passed on.
         unsafe {
             self.in_packs(distance, |cursor, bytes, sides| {
-                let sent = follow::try_each(cursor, bytes, sides, &mut visit);
+                let sent = follow::try_each(cursor, bytes, sides, #[inline(always)] |step| visit(step));
                 if self.result.is_some() { sent.and(visit(Step::Settle)) } else { sent }
             })
         }
@@ -159,7 +169,7 @@ impl Walkable for &Transfer<'_> {
                 let mut cursor = Cursor::empty();
                 cursor.restart(&leader.layout, leader.count);
                 copy(&mut cursor, self.bytes, sides)
-            } else if self.is_worth_packing(false) {
+            } else if self.is_worth_packing(Packing::Pieces) {
                 self.in_packs(distance, copy)
             } else {
                 let mut tiler = Tiler::default();

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use farside_core::kernel::Kernels;
 use farside_core::layout::{Layout, View};
-use farside_core::transfer::{Action, Blocks, Kind, Piece, Side, Transfer, Walkable};
+use farside_core::transfer::{Action, Blocks, Kind, Packing, Piece, Side, Transfer, Walkable};
 use farside_core::{Element, ErrorClass, Op, apply};
 use fastrand::Rng;
 
@@ -147,7 +147,7 @@ fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
                 };
                 match way {
                     0 => transfer.try_each(to, apply),
-                    1 | 2 => transfer.try_each_packed(to, way == 1, |step| step.try_each(apply)),
+                    1 | 2 => transfer.try_each_step(to, if way == 1 { Packing::Records } else { Packing::Pieces }, |step| step.try_each(apply)),
                     _ => {
                         transfer.copy(action.kind, to);
                         Ok(())

@@ -122,17 +122,14 @@ impl Window {
         let targets = started.iter().flat_map(|&rank| self.targets.get(rank));
         // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
         let may_refuse = self.flavor == Flavor::Dynamic || self.device.is_some();
-        let remotely = |target: &Peer| {
-            may_refuse || target.remote.as_ref().is_some_and(|remote| remote.is_bypassing())
-        };
-        let (far, near) = (
-            targets.clone().filter(|target| target.remote.is_some()),
-            targets.clone().filter(|target| target.remote.is_none()),
-        );
-        // A ring's target settles it in its wait, so there the signal travels beside the last batch.
-        let mut completed = near.clone().map(|target| target.part.post()).fold(Ok(()), Result::and);
-        completed = completed.and(self.complete_each(far, remotely));
-        for (&rank, target) in started.iter().zip(targets) {
+        let must_precede = |target: &&Peer| target.remote.as_ref().is_some_and(|remote| may_refuse || remote.is_bypassing());
+        let mut completed = self.complete_each(targets.clone().filter(must_precede), |_| true);
+        // A ring's target settles it in its wait, so there too the signal travels beside the operations.
+        for target in targets.clone() {
+            target.dispatch(false);
+            completed = completed.and(target.part.post());
+        }
+        for (&rank, target) in started.iter().zip(targets.clone()) {
             target.access.set_started(false);
             completed = completed.and(match self.device {
                 Some(_) => self.signal_part(Tag::Complete, rank),
@@ -140,7 +137,7 @@ impl Window {
             });
         }
         self.epochs.closed();
-        completed.and(self.complete_each(near, |_| true))
+        completed.and(self.complete_each(targets, |target| target.remote.is_none()))
     }
 
     /// Waits until every origin named in [`post`](Self::post) has completed.

@@ -78,6 +78,12 @@ impl Backing {
         self.mapping.as_ref().map_or_else(block, Mapping::pointer)
     }
 
+    /// Zeroes the memory if it is from the pool, and says whether it is. Nothing may use it meanwhile.
+    pub(super) unsafe fn clear(&self) -> bool {
+        // SAFETY: the caller's promise, passed on.
+        self.block.as_ref().map(|block| unsafe { block.clear() }).is_some()
+    }
+
     pub(super) fn place(&self) -> Place {
         self.block.as_ref().map_or(Place::NONE, Block::place)
     }

@@ -245,6 +245,19 @@ impl Window {
         }
     }
 
+    /// Zeroes this rank's part of an allocated window by giving back its pages, if the window is all in
+    /// one node's shared memory, and says whether it is. Every rank gets the same answer.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses the part meanwhile.
+    pub(crate) unsafe fn discard(&self) -> bool {
+        // Parts are shared by agreement, so if this one is, all on the node are.
+        let is_shared = !self.messaged && self.device.is_none() && self.team.station().is_none();
+        // SAFETY: the caller's promise, passed on.
+        is_shared && unsafe { self.backing.clear() }
+    }
+
     /// Checks that the window may be freed, and tells ranks that wait for this one that it will
     /// synchronize no more.
     pub(crate) fn leave(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::MutexGuard;
 
 use farside_core::engine::{Batch, Control, Outgoing, Pass, Sent};
 use farside_core::global::counter;
-use farside_core::transfer::{Action, Cutter, Piece, Walkable};
+use farside_core::transfer::{Action, List, Packing, Step, Cutter, Piece, Walkable};
 use farside_shm::stats::Recorder;
 use farside_shm::{Result, wait};
 
@@ -103,7 +103,7 @@ impl Remote {
             .streaming_from(if end.offer.streams { LONG } else { u64::MAX });
         let (mut held, mut flushed) = (Some(end), false);
         for &pass in Pass::all(self.in_range) {
-            let mut push = |action: Action, piece: &Piece| {
+            let mut push = |action: Action, piece: &Piece, rest: Option<&mut List<'_>>| {
                 outgoing.go_on_with(action);
                 let mut cutter = piece.cut(action.unit());
                 while let Some(end) = &mut held {
@@ -128,11 +128,27 @@ impl Remote {
                     (held, waited) = (None, true);
                     held = Some(link.wait(|end| end.has_room(Batch::MIN, 1))?);
                 }
+                if let (Pass::Apply, Some(end), Some(rest)) = (pass, &mut held, rest) {
+                    // SAFETY: as above.
+                    end.add(|origin, batch| unsafe { origin.send_repeats(batch, (self.window, action), rest, u32::MAX, &Recorder) != 0 });
+                }
                 Result::<()>::Ok(())
             };
-            pieces.try_each(offset, |piece| push(action, piece))?;
+            // Results that passed through a buffer would have to be waited for.
+            let packs = pass == Pass::Apply && !action.kind.fetches();
+            let each = |step: Step<'_>| match step {
+                Step::List(mut list) => {
+                    while let Some(piece) = list.next() {
+                        push(action, &piece, Some(&mut list))?;
+                    }
+                    Ok(())
+                }
+                step => step.try_each(|piece| push(action, piece, None)),
+            };
+            // SAFETY: the promise made to `send`.
+            unsafe { pieces.try_each_step(offset, if packs { Packing::Records } else { Packing::Never }, each)? };
             if let Ending::Counter(at) = ending {
-                push(counter::RAISE, &counter::piece(at))?;
+                push(counter::RAISE, &counter::piece(at), None)?;
             }
         }
         let mut end = held.expect("only an error leaves the lock released");

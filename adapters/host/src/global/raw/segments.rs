@@ -1,5 +1,6 @@
 //! Collective allocation and registration, their inverses, and what can be asked of a segment.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{self, ALIGNMENT};
@@ -29,7 +30,15 @@ impl Team {
         let segment = if bytes <= arena::LARGEST && alignment <= ALIGNMENT {
             together.arenas.allocate(bytes, alignment, window)?
         } else {
-            Segment::new(window(bytes)?, Source::Window, 0, bytes)
+            let suits = |spare: &Arc<Backing>| {
+                let size = spare.window.size() as u64;
+                (size / 2..=size).contains(&bytes) && alignment <= ALIGNMENT
+            };
+            let backing = match together.arenas.take_spare() {
+                Some(spare) if suits(&spare) => spare,
+                spare => spare.map_or(Ok(()), |spare| spare.free(&self.pending)).and_then(|()| window(bytes))?,
+            };
+            Segment::new(backing, Source::Window, 0, bytes)
         };
         Ok(self.pointer(self.directory.insert(segment)?))
     }
@@ -87,12 +96,12 @@ impl Team {
         }
         let (mut together, segment) = (met?, found?);
         self.directory.remove(number);
-        match segment.source {
-            Source::Arena => {
-                together.arenas.free(&segment)?.map_or(Ok(()), |arena| arena.free(&self.pending))
-            }
-            _ => segment.backing.free(&self.pending),
-        }
+        let surplus = match segment.source {
+            Source::Arena => together.arenas.free(&segment)?,
+            Source::Window => together.arenas.retire(&segment.backing),
+            _ => Some(Arc::clone(&segment.backing)),
+        };
+        surplus.map_or(Ok(()), |window| window.free(&self.pending))
     }
 
     /// Gives up a segment without the other units. Its number and its allocated memory are not used
@@ -111,7 +120,7 @@ impl Team {
     }
 
     /// The segment that `pointer` points into, whichever unit it names.
-    fn owned(&self, pointer: Pointer) -> Result<std::sync::Arc<Segment>> {
+    fn owned(&self, pointer: Pointer) -> Result<Arc<Segment>> {
         pointer.with_unit(0).check_team(self.number(), self.units()).map_err(refusal)?;
         self.directory.get(pointer.segment()).ok_or_else(|| no_such_segment(pointer))
     }

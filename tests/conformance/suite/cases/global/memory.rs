@@ -84,6 +84,14 @@ fn segments_are_zeroed_aligned_and_apart(world: &World) -> Result {
         team.put(&noise(step + world.rank(), len), segment.on(right))?;
         live.push((segment, step, len));
     }
+    // Each of these large ones finds the window of the one before, which may or may not suit it.
+    for len in [900_000, 900_000, 600_001, 900_000, 300_000, 1_000_000] {
+        let (segment, mut found) = (team.allocate::<u8>(len)?, vec![1; len]);
+        assert_eq!(segment.len_of(right)?, len);
+        team.get(&mut found, segment.on(right))?;
+        assert!(found.iter().all(|&byte| byte == 0), "a new segment has old bytes");
+        team.put(&noise(len, len), segment.on(right))?;
+    }
     let (pages, sector) = (team.allocate::<TwoPages>(1)?, team.allocate::<Sector>(1)?);
     let (_byte, local) = (team.allocate_local::<u8>(1)?, team.allocate_local::<Sector>(1)?);
     assert!(team.address(pages.own())?.is_some_and(|address| address.is_aligned()));
