@@ -274,7 +274,9 @@ impl Part {
         unsafe {
             let Some(distance) = distance else {
                 let mut sender = self.sender()?;
-                return pieces.try_each_step(offset, Packing::Records,
+                return pieces.try_each_step(
+                    offset,
+                    Packing::Records,
                     #[inline(always)]
                     move |step| match step {
                         Step::Piece(piece) => sender.send(self.handle, self.rank, action, piece),
@@ -289,7 +291,9 @@ impl Part {
                 return Ok(());
             }
             let (kernel, grip) = (KERNELS.find(action)?, &self.stripes.grip(self.pid));
-            pieces.try_each_step(address, Packing::Pieces,
+            pieces.try_each_step(
+                address,
+                Packing::Pieces,
                 #[inline(always)]
                 move |step| {
                     step.try_each(

@@ -350,8 +350,11 @@ impl Block {
 
     /// Gives back its pages, and says whether that worked.
     fn release(&self) -> bool {
-        let (offset, flags) = (self.place.offset(), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
-        file().is_ok_and(|file| rustix::fs::fallocate(file.fd(), flags, offset, 1 << self.order).is_ok())
+        let (offset, flags) =
+            (self.place.offset(), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
+        file().is_ok_and(|file| {
+            rustix::fs::fallocate(file.fd(), flags, offset, 1 << self.order).is_ok()
+        })
     }
 
     /// Keeps the block for as long as the process lives.

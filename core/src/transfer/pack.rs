@@ -57,7 +57,9 @@ impl<'a> Transfer<'a> {
     /// Whether packs would save more than they cost.
     #[inline(always)]
     pub(super) fn is_worth_packing(&self, packing: Packing) -> bool {
- if packing == Packing::Never { return false; }
+        if packing == Packing::Never {
+            return false;
+        }
         let are_short = |parts: u64, short: u64| parts >= MANY && self.bytes / short < parts;
         let census = |side: &Side<'_>| match side.layout.single_run(side.count) {
             Some(run) => Census { blocks: run.count, runs: 1 },
@@ -70,7 +72,8 @@ impl<'a> Transfer<'a> {
                 || locals.any(|side| are_short(census(side).blocks, SHORT));
         }
         // A record takes a whole run, and the target's own layout needs its records anyway.
-        packing == Packing::Records && census(&self.target).blocks == 1
+        packing == Packing::Records
+            && census(&self.target).blocks == 1
             && locals.any(|side| are_short(census(side).runs, SHORT))
     }
 

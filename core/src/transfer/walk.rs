@@ -149,7 +149,13 @@ impl Walkable for &Transfer<'_> {
         // SAFETY: the caller's promise, passed on.
         unsafe {
             self.in_packs(distance, |cursor, bytes, sides| {
-                let sent = follow::try_each(cursor, bytes, sides, #[inline(always)] |step| visit(step));
+                let sent = follow::try_each(
+                    cursor,
+                    bytes,
+                    sides,
+                    #[inline(always)]
+                    |step| visit(step),
+                );
                 if self.result.is_some() { sent.and(visit(Step::Settle)) } else { sent }
             })
         }

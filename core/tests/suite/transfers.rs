@@ -147,7 +147,11 @@ fn every_way_of_walking_leaves_the_bytes_that_element_by_element_would() {
                 };
                 match way {
                     0 => transfer.try_each(to, apply),
-                    1 | 2 => transfer.try_each_step(to, if way == 1 { Packing::Records } else { Packing::Pieces }, |step| step.try_each(apply)),
+                    1 | 2 => transfer.try_each_step(
+                        to,
+                        if way == 1 { Packing::Records } else { Packing::Pieces },
+                        |step| step.try_each(apply),
+                    ),
                     _ => {
                         transfer.copy(action.kind, to);
                         Ok(())

@@ -122,7 +122,9 @@ impl Window {
         let targets = started.iter().flat_map(|&rank| self.targets.get(rank));
         // On a link the signal follows the operations, so they need no answer unless it may be a refusal.
         let may_refuse = self.flavor == Flavor::Dynamic || self.device.is_some();
-        let must_precede = |target: &&Peer| target.remote.as_ref().is_some_and(|remote| may_refuse || remote.is_bypassing());
+        let must_precede = |target: &&Peer| {
+            target.remote.as_ref().is_some_and(|remote| may_refuse || remote.is_bypassing())
+        };
         let mut completed = self.complete_each(targets.clone().filter(must_precede), |_| true);
         // A ring's target settles it in its wait, so there too the signal travels beside the operations.
         for target in targets.clone() {

@@ -4,7 +4,7 @@ use std::sync::MutexGuard;
 
 use farside_core::engine::{Batch, Control, Outgoing, Pass, Sent};
 use farside_core::global::counter;
-use farside_core::transfer::{Action, List, Packing, Step, Cutter, Piece, Walkable};
+use farside_core::transfer::{Action, Cutter, List, Packing, Piece, Step, Walkable};
 use farside_shm::stats::Recorder;
 use farside_shm::{Result, wait};
 
@@ -130,7 +130,10 @@ impl Remote {
                 }
                 if let (Pass::Apply, Some(end), Some(rest)) = (pass, &mut held, rest) {
                     // SAFETY: as above.
-                    end.add(|origin, batch| unsafe { origin.send_repeats(batch, (self.window, action), rest, u32::MAX, &Recorder) != 0 });
+                    end.add(|origin, batch| unsafe {
+                        origin.send_repeats(batch, (self.window, action), rest, u32::MAX, &Recorder)
+                            != 0
+                    });
                 }
                 Result::<()>::Ok(())
             };
@@ -146,7 +149,13 @@ impl Remote {
                 step => step.try_each(|piece| push(action, piece, None)),
             };
             // SAFETY: the promise made to `send`.
-            unsafe { pieces.try_each_step(offset, if packs { Packing::Records } else { Packing::Never }, each)? };
+            unsafe {
+                pieces.try_each_step(
+                    offset,
+                    if packs { Packing::Records } else { Packing::Never },
+                    each,
+                )?
+            };
             if let Ending::Counter(at) = ending {
                 push(counter::RAISE, &counter::piece(at), None)?;
             }

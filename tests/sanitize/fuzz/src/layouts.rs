@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use farside_core::Element;
 use farside_core::apply::copy_piece;
 use farside_core::layout::{Dimension, Layout, Node, Run, View};
-use farside_core::transfer::{Kind, Side, Step, Transfer, Walkable};
+use farside_core::transfer::{Kind, Packing, Side, Step, Transfer, Walkable};
 
 use crate::input::Input;
 
@@ -135,15 +135,16 @@ fn transfer(source: &Built, destination: &Built, input: &mut Input<'_>) {
         // SAFETY: each buffer holds its footprint. That no piece leaves it is what is being tested.
         unsafe {
             let step = |step: Step<'_>| {
-                if let Step::Piece(piece) = step {
+                step.try_each(|piece| {
                     copy_piece(kind, piece);
-                }
-                Ok::<_, Infallible>(())
+                    Ok::<_, Infallible>(())
+                })
             };
             match way {
                 0 => transfer.copy(kind, 0),
                 1 => transfer.pieces().for_each(|piece| copy_piece(kind, &piece)),
-                _ => _ = transfer.try_each_packed(0, way == 3, step),
+                2 => _ = transfer.try_each_step(0, Packing::Pieces, step),
+                _ => _ = transfer.try_each_step(0, Packing::Records, step),
             }
         }
         assert!(found == expected, "way {way} of a {kind}: {transfer:?}");

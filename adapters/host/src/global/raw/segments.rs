@@ -36,7 +36,9 @@ impl Team {
             };
             let backing = match together.arenas.take_spare() {
                 Some(spare) if suits(&spare) => spare,
-                spare => spare.map_or(Ok(()), |spare| spare.free(&self.pending)).and_then(|()| window(bytes))?,
+                spare => spare
+                    .map_or(Ok(()), |spare| spare.free(&self.pending))
+                    .and_then(|()| window(bytes))?,
             };
             Segment::new(backing, Source::Window, 0, bytes)
         };
