@@ -1,16 +1,16 @@
 //! The ranks of one window or job on one node, and the shared words on which they synchronize: a barrier, a
 //! small all-gather, the signals of post and complete, and word of a failure.
 //!
-//! Every change that ends a wait is a SeqCst read-modify-write, and every wait polls with SeqCst
-//! loads. That publishes the accesses made before it, and is the waker's half of the bell's
+//! Every change that ends a wait is a SeqCst read-modify-write, or a Release store and a SeqCst fence,
+//! and every wait polls with SeqCst loads. That publishes the accesses made before it, and is the waker's half of the bell's
 //! handshake.
 //!
 //! A rank's *seat* is its place in the group. On one node the two numbers are the same.
 
 use std::ptr::NonNull;
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
 use farside_core::ErrorClass;
@@ -21,7 +21,16 @@ use crate::wait::{self, Manner, Watch};
 use crate::{Error, Line, Peer, Result, ring};
 
 /// The bytes that one round of an all-gather carries from each rank.
-const MAILBOX: usize = 128;
+const MAILBOX: usize = 184;
+
+/// What a rank gives to one round of an all-gather. The others poll it, so a short one reaches them in
+/// one cache line.
+#[repr(C)]
+struct Mailbox {
+    /// The round that it is for, from 1.
+    round: AtomicU64,
+    words: [AtomicU64; MAILBOX / 8],
+}
 
 /// A count that ranks wait on, and how many of them sleep.
 #[repr(C)]
@@ -48,9 +57,12 @@ struct Header {
 #[repr(C, align(64))]
 struct Seat {
     /// Consecutive rounds alternate, so that a fast rank cannot overwrite what a slow one reads.
-    mailboxes: [[AtomicU8; MAILBOX]; 2],
+    mailboxes: [Mailbox; 2],
     left: AtomicBool,
+    /// The rank's threads that sleep until a signal.
     sleepers: AtomicU32,
+    /// The ranks that sleep until it fills a mailbox.
+    readers: AtomicU32,
 }
 
 /// What one rank tells another in general active-target synchronization.
@@ -116,8 +128,11 @@ pub struct Group {
     passed: [AtomicU64; 2],
     /// How often this rank has passed the gate for leaving.
     disbanded: AtomicU64,
-    /// How many signals of each kind have been taken from each rank.
+    /// The rounds of all-gathers so far.
+    gathered: AtomicU64,
+    /// How many signals of each kind have been taken from each rank, and sent to it.
     taken: Box<[[AtomicU8; 2]]>,
+    sent: Box<[[AtomicU8; 2]]>,
     watch: Watch,
     /// On the first rank, the block.
     block: Option<GroupBlock>,
@@ -152,6 +167,8 @@ impl Group {
             header,
             base,
             taken: peers.iter().map(|_| Default::default()).collect(),
+            sent: peers.iter().map(|_| Default::default()).collect(),
+            gathered: AtomicU64::new(0),
             spans_nodes: peers.len() != size,
             peers: peers.into(),
             ranks: ranks.into(),
@@ -172,7 +189,9 @@ impl Group {
             ranks: self.ranks.clone(),
             passed: Default::default(),
             disbanded: AtomicU64::new(0),
+            gathered: AtomicU64::new(0),
             taken: Box::default(),
+            sent: Box::default(),
             watch: Watch::new(),
             block: None,
             ..*self
@@ -367,20 +386,27 @@ impl Group {
 
     /// Gives every rank each rank's `mine`, which have equal lengths, in `all`.
     pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
-        // The barrier orders the relaxed stores before the loads.
-        for (round, chunk) in mine.chunks(MAILBOX).enumerate() {
-            let turn = (self.passed[Barrier::Outer as usize].load(Relaxed)
-                / self.peers.len() as u64
-                % 2) as usize;
-            let mailbox = |rank| &self.seat(rank).mailboxes[turn][..chunk.len()];
-            mailbox(self.seat)
-                .iter()
-                .zip(chunk)
-                .for_each(|(slot, &byte)| slot.store(byte, Relaxed));
-            self.barrier(Barrier::Outer)?;
-            for (rank, theirs) in all.chunks_mut(mine.len()).enumerate() {
-                let theirs = theirs[round * MAILBOX..].iter_mut();
-                theirs.zip(mailbox(rank)).for_each(|(byte, slot)| *byte = slot.load(Relaxed));
+        for (index, chunk) in mine.chunks(MAILBOX).enumerate() {
+            self.check()?;
+            let round = self.gathered.load(Relaxed) + 1;
+            self.gathered.store(round, Relaxed);
+            let mailbox = |seat| &self.seat(seat).mailboxes[round as usize % 2];
+            for (word, bytes) in mailbox(self.seat).words.iter().zip(chunk.chunks(8)) {
+                let mut padded = [0; 8];
+                padded[..bytes.len()].copy_from_slice(bytes);
+                word.store(u64::from_ne_bytes(padded), Relaxed);
+            }
+            mailbox(self.seat).round.store(round, Release);
+            fence(SeqCst);
+            self.wake(&self.seat(self.seat).readers);
+            for (seat, theirs) in all.chunks_mut(mine.len()).enumerate() {
+                let is_filled = |seat| mailbox(seat).round.load(SeqCst) == round;
+                // A rank that has given its share may leave at once.
+                self.wait(&self.seat(seat).readers, || is_filled(seat), |other| !is_filled(other))?;
+                let theirs = theirs[index * MAILBOX..][..chunk.len()].chunks_mut(8);
+                for (bytes, word) in theirs.zip(&mailbox(seat).words) {
+                    bytes.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[..bytes.len()]);
+                }
             }
         }
         Ok(())
@@ -388,7 +414,12 @@ impl Group {
 
     /// Signals the rank in seat `to`.
     pub fn signal(&self, signal: Signal, to: usize) {
-        self.signals(signal, self.seat, to).fetch_add(1, SeqCst);
+        // A store waits for its cache line beside earlier ones, and a read-modify-write only after them.
+        let sent = &self.sent[to][signal as usize];
+        let count = sent.load(Relaxed).wrapping_add(1);
+        sent.store(count, Relaxed);
+        self.signals(signal, self.seat, to).store(count, Release);
+        fence(SeqCst);
         if self.seat(to).sleepers.load(SeqCst) != 0 {
             self.peers[to].page.bell.0.ring();
         }

@@ -107,8 +107,8 @@ impl End {
     ) -> Result<()> {
         stats::RING.add(first.into());
         self.post();
-        // With at least two batches, the two sides' copies overlap.
-        let halves = (piece.bytes() / 2).max(BULK).next_multiple_of(64) + 256;
+        // With two batches the two sides' copies overlap, which pays unless they are small.
+        let halves = (piece.bytes() / 2).max(ALWAYS_BULK).next_multiple_of(64) + 256;
         let room = if action.kind.is_atomic() && action.kind.fetches() {
             BODY
         } else {
