@@ -68,7 +68,7 @@ FLOORS = {
 # The suites in which everyone uses TCP. Each has its own floors.
 LINKS = {"tcp": "TCP on loopback", "delay": "TCP with 1 ms of delay each way"}
 # Those floors are named by the bytes that a raw socket moves before a one-byte answer.
-ROUND_TRIP = "1"
+ROUND_TRIP = wide.ROUND_TRIP
 SOCKET_FLOORS = {
     ROUND_TRIP: "a round trip",
     str(256 << 10): "256 KiB and an answer",

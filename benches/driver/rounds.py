@@ -165,6 +165,8 @@ def cores_are_at(trip: float) -> bool:
 def batch_seconds(key: Key, seconds: float) -> float:
     """A difference of 2% needs longer to show than a factor of two, and a crowd needs several time
     slices. The wide set has too many cells for long batches."""
+    if key.wide_cell and key.wide_cell.ranks > 2:
+        return 4 * seconds
     if key.suite == "pingpong" or ((cell := key.wide_cell) and cell.is_crowded):
         return 2 * seconds
     return seconds / 3 if key.suite in WIDE_SUITES and key.suite != "programs" else seconds

@@ -4,7 +4,9 @@ import unittest
 
 from catalog import BY_NAME, ROUND_TRIP, STREAMS, Key
 from placement import Sample, usual_trip
+from rounds import Results
 from scores import GROUPS, TCP_GROUPS, Scores
+from wide_report import WideReport
 
 FARSIDE = BY_NAME["farside-mpich"]
 
@@ -81,6 +83,44 @@ class ScoresTest(unittest.TestCase):
         }
         self.assertEqual(means, expected)
         self.assertFalse(any(result.mean(group, FARSIDE, "delay") for group, _ in TCP_GROUPS))
+
+
+def wide_report(suite: str, times: dict[str, dict[str, float]], moved: str = "") -> WideReport:
+    """The contender `moved` ran in another placement than the rest."""
+    taken = {
+        Key(suite, name, BY_NAME[who]): [Sample(time, (100,) if who == moved else (400,))]
+        for name, row in times.items()
+        for who, time in row.items()
+    }
+    return WideReport(Results(taken, 400), suite)
+
+
+class WideTest(unittest.TestCase):
+    def test_the_slower_host_is_held_to_the_peer_and_to_the_slowest_step(self) -> None:
+        times: dict[str, dict[str, float]] = {
+            "floor/create/put,n=8,local": {"machine": 5},
+            "relay/8": {"machine": 100},
+            "a/create/put,n=8": {"mpich": 150, "farside-mpich": 1, "farside-openmpi": 120},
+            "b/create/put,n=8": {"mpich": 150, "farside-mpich": 130},
+            "c/create/put,n=8": {"mpich": 100, "farside-mpich": 120},
+            "d/allocate/put,n=8": {"mpich": 40, "farside-mpich": 20},
+        }
+        found = [(row.name[0], row.floor, row.miss) for row in wide_report("wide", times).rows]
+        self.assertEqual(
+            found, [("c", 100, "SLOWER"), ("b", 100, "short"), ("a", 100, ""), ("d", 5, "")]
+        )
+
+    def test_a_cell_from_two_placements_enters_no_mean(self) -> None:
+        times: dict[str, dict[str, float]] = {"a/create/put": {"mpich": 900, "farside-mpich": 100}}
+        self.assertEqual(len(wide_report("wide", times).judged), 1)
+        self.assertEqual(wide_report("wide", times, moved="farside-mpich").judged, [])
+
+    def test_libfabric_loses_only_the_puts_that_it_cannot_have_waited_for(self) -> None:
+        row: dict[str, float] = {"mpich": 20, "mpich-ofi": 5, "farside-mpich": 10}
+        names = ("put,n=500", "put,n=8,batch=4", "put,n=8,sync=fence", "get,n=8")
+        times = {f"a/create/{name}": row for name in names} | {ROUND_TRIP: {"machine": 8.0}}
+        peers = {row.name: row.peer_time for row in wide_report("wide-tcp", times).rows}
+        self.assertEqual([peers[f"a/create/{name}"] for name in names], [20, 5, 5, 5])
 
 
 if __name__ == "__main__":

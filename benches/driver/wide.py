@@ -21,6 +21,8 @@ USER_MEMORY = ("create", "dynamic")
 COPIES = ("put", "get", "rput", "rget")
 PROGRAMS = ("halo", "updates", "transpose", "tiles")
 LIFETIME = ("open", "attach", "alloc", "visit")
+# The floor over TCP that moves the least.
+ROUND_TRIP = "1"
 # The trips of a cache line between the ranks that a turn needs, whatever it moves.
 TRIPS = {"fence": 0.5, "fence-asserted": 1.0, "pscw": 1.0, "pscw-test": 1.0}
 
@@ -60,6 +62,12 @@ class Cell:
     @property
     def has_one_origin(self) -> bool:
         return self.settings.get("who") in (None, "self") and not self.is_crowded
+
+    @property
+    def awaits_a_put(self) -> bool:
+        """Whether a turn only puts, and ends when the target has said that the data is there."""
+        waits = self.sync not in TRIPS and not self.sync.startswith("flush-local")
+        return self.verb in ("put", "rput") and waits and self.settings.get("who") != "self"
 
     @property
     def is_costly(self) -> bool:
@@ -115,7 +123,7 @@ def floors(text: str, over_tcp: bool) -> list[list[tuple[str, float]]]:
     batch = cell.number("batch")
     moved = cell.bytes * batch
     if over_tcp:
-        return [*steps, [(str(moved), 1 / batch)]]
+        return [*steps, [(str(moved), 1 / batch)], [(ROUND_TRIP, 1 / batch)]]
     if cell.memory in USER_MEMORY:
         ways = [(f"relay/{moved}", 1 / batch)]
         if cell.verb in COPIES and not cell.has_layout and moved > 4096:

@@ -6,7 +6,7 @@ from math import inf
 from statistics import geometric_mean
 
 import wide
-from catalog import CONTENDERS, MACHINE, OVER_TCP, WIDE_SUITES, Contender, Key
+from catalog import CONTENDERS, MACHINE, OVER_TCP, ROUND_TRIP, WIDE_SUITES, Contender, Key
 from report import ABSENT, bare_table, factor, nanoseconds
 from rounds import Results
 from scores import Scores
@@ -56,6 +56,8 @@ def time_or_absent(time: float | None) -> str:
 class WideReport:
     def __init__(self, results: Results, suite: str) -> None:
         self.results, self.suite, self.scores = results, suite, Scores(results.samples)
+        for key in list(filter(self.has_not_waited, self.scores.medians)):
+            del self.scores.medians[key]
         keys = [key for key in self.scores.medians if key.suite == suite]
         ran = {key.contender for key in keys}
         self.farsides = [each for each in CONTENDERS if each.is_farside and each in ran]
@@ -63,6 +65,17 @@ class WideReport:
         self.rows = sorted(map(self.row, names), key=lambda row: row.speedup or inf)
         # The rows that enter means and counts.
         self.judged = [row for row in self.rows if row.speedup and row.placed]
+
+    def has_not_waited(self, key: Key) -> bool:
+        """Whether libfabric's puts and their flush have beaten a raw round trip."""
+        trip = self.scores.medians.get(Key("wide-tcp", ROUND_TRIP, MACHINE), 0)
+        if (key.suite, key.contender.name) != ("wide-tcp", "mpich-ofi"):
+            return False
+        cell = wide.parse(key.name)
+        # A time is per operation of all origins together.
+        origins = cell.number("threads") * (cell.ranks if "who" in cell.settings else 1)
+        turn = self.scores.medians[key] * cell.number("batch") * origins
+        return cell.awaits_a_put and turn < trip
 
     def floor(self, name: str) -> float | None:
         def fastest(ways: list[tuple[str, float]]) -> float:
