@@ -8,6 +8,7 @@
 //! together. If the lock must wait, the target drops everything up to that flush and reads on, and
 //! the origin sends it again on the grant. So a waiting lock stalls no link and fills no buffer.
 
+mod batch;
 mod exposed;
 mod locks;
 mod origin;
@@ -15,9 +16,10 @@ mod outgoing;
 mod stream;
 mod target;
 
+pub use batch::{Batch, Control};
 pub use exposed::{Exposed, Windows};
 pub use locks::Lock;
-pub use origin::{Batch, Control, Notice, Origin};
+pub use origin::{Notice, Origin};
 pub use outgoing::{Outgoing, Pass, Sent};
 pub use stream::Stream;
 pub use target::{FixedSession, Session};
