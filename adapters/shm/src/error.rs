@@ -31,7 +31,14 @@ impl Error {
             Some(libc::ESRCH) => ErrorClass::ProcFailed,
             _ => ErrorClass::Other,
         };
-        Self::new(class, format_args!("cannot {what}: {cause}"))
+        let advice = match cause.raw_os_error() {
+            Some(libc::EMFILE) => "; the process is out of descriptors (see `ulimit -n`)",
+            Some(libc::ENOMEM) => {
+                "; the process is out of memory or mappings (see `ulimit -v` and vm.max_map_count)"
+            }
+            _ => "",
+        };
+        Self::new(class, format_args!("cannot {what}: {cause}{advice}"))
     }
 
     /// MPI's class for the error.

@@ -94,7 +94,7 @@ impl Identity {
     /// Opens the process's descriptor `fd`, which must lead to `inode`.
     pub(crate) fn open(&self, fd: u64, inode: u64) -> Result<fs::File, String> {
         let path = format!("/proc/{}/fd/{fd}", self.pid);
-        let refused = |cause| format!("cannot open {path}: {cause}");
+        let refused = |cause| Error::system(format_args!("open {path}"), cause).to_string();
         // Look before opening: if the process has gone, the path may name anything.
         if fs::metadata(&path).map_err(refused)?.ino() != inode {
             return Err(format!("{path} is not farside's"));
