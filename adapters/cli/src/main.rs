@@ -5,10 +5,13 @@ mod preload;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::num::NonZeroU16;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use clap::{Args, Parser};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser};
+use farside::raw::Settings;
 use farside_launch::Binding;
 
 /// One-sided communication between processes.
@@ -21,8 +24,8 @@ enum Cli {
     /// that of the first to fail.
     Run {
         /// How many ranks to start
-        #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-        ranks: u16,
+        #[arg(short = 'n', long, value_name = "N", value_parser = rank_count)]
+        ranks: NonZeroU16,
         /// Let every rank use every core, instead of dividing the cores among them
         #[arg(long)]
         no_bind: bool,
@@ -55,10 +58,41 @@ impl Program {
     }
 }
 
+/// The status for a wrong option or setting, as clap has it.
+const USAGE: u8 = 2;
+
+fn rank_count(typed: &str) -> Result<NonZeroU16, String> {
+    typed.trim().parse().map_err(|_| format!("must be a number from 1 to {}", u16::MAX))
+}
+
+/// Ends the process with `error`, and after a word that is not known, with those that are.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand) {
+        error.exit();
+    }
+    let mut cli = Cli::command();
+    cli.build();
+    let chosen = std::env::args_os().nth(1).and_then(|word| cli.find_subcommand(word));
+    let choices = chosen.unwrap_or(&cli).clone().help_template("{all-args}").render_help();
+    let _ = error.print().and_then(|()| write!(io::stderr(), "\n{choices}"));
+    ExitCode::from(USAGE)
+}
+
 fn main() -> ExitCode {
-    match Cli::parse() {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    // `farside mpi` runs once for each rank, so there the library warns, on one of them.
+    if !matches!(cli, Cli::Mpi { .. }) {
+        Settings::warn_of_unknown_names();
+    }
+    if let Err(error) = Settings::read() {
+        return fail(error, USAGE);
+    }
+    match cli {
         Cli::Run { ranks, no_bind, program } => {
-            run(ranks.into(), if no_bind { Binding::None } else { Binding::Cores }, &program)
+            run(ranks.get().into(), if no_bind { Binding::None } else { Binding::Cores }, &program)
         }
         Cli::Mpi { program } => mpi(&program),
         Cli::Info => info(),
@@ -66,7 +100,13 @@ fn main() -> ExitCode {
 }
 
 fn run(ranks: usize, binding: Binding, program: &Program) -> ExitCode {
-    match farside_launch::run_with(ranks, binding, |_| program.command()) {
+    let silencer = Settings::silencer();
+    let rank = |_| {
+        let mut command = program.command();
+        command.envs(silencer.clone());
+        command
+    };
+    match farside_launch::run_with(ranks, binding, rank) {
         Ok(outcome) if outcome.success() => ExitCode::SUCCESS,
         Ok(outcome) => fail(&outcome, outcome.code()),
         Err(ref error @ farside_launch::Error::Start { ref cause, .. }) => {

@@ -96,6 +96,8 @@ impl Job {
         if let Some(launcher) = Membership::connect().map_err(launch_error)? {
             return Self::form(Some(launcher));
         }
+        // One message, instead of one from each copy.
+        crate::settings::settings()?;
         let program =
             std::env::current_exe().map_err(|cause| Error::system("find this program", cause))?;
         let outcome = farside_launch::run(ranks, |_| {

@@ -6,7 +6,7 @@ use farside_shm::{Exposure, Peer, capacity};
 use farside_tcp::Addresses;
 
 use crate::Result;
-use crate::settings::{Settings, settings};
+use crate::settings::{Route, Settings, Stats, settings};
 
 /// The routes and limits of this machine, as a table for people to read.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ impl Report {
             settings: settings(),
             shared_memory: Peer::this().map(drop),
             cross_memory: Peer::this().and_then(|this| this.cross_memory().clone()),
-            addresses: settings().and_then(|settings| Addresses::find(settings.interface)),
+            addresses: Settings::read().and_then(|settings| Addresses::find(settings.interface)),
             ptrace_scope: scope.ok().and_then(|scope| scope.trim().parse().ok()),
             verbs: crate::verbs::describe(),
             memory: capacity::available(),
@@ -78,15 +78,12 @@ impl fmt::Display for Report {
         writeln!(f, "\nSettings")?;
         match &self.settings {
             Ok(Settings { route, stats, interface, node, timeout, verbs_device }) => {
-                row(f, "FARSIDE_ROUTE", &format!("{route:?}").to_lowercase())?;
-                row(f, "FARSIDE_STATS", &format!("{stats:?}").to_lowercase())?;
-                row(f, "FARSIDE_INTERFACE", if interface.is_empty() { &"any" } else { interface })?;
-                row(f, "FARSIDE_NODE", if node.is_empty() { &"none" } else { node })?;
-                row(
-                    f,
-                    "FARSIDE_VERBS_DEVICE",
-                    if verbs_device.is_empty() { &"auto" } else { verbs_device },
-                )?;
+                let or_unset = |text: &'static str| if text.is_empty() { "not set" } else { text };
+                row(f, "FARSIDE_ROUTE", &Route::ALL[*route as usize].0)?;
+                row(f, "FARSIDE_STATS", &Stats::ALL[*stats as usize].0)?;
+                row(f, "FARSIDE_INTERFACE", &or_unset(interface))?;
+                row(f, "FARSIDE_NODE", &or_unset(node))?;
+                row(f, "FARSIDE_VERBS_DEVICE", &or_unset(verbs_device))?;
                 row(f, "FARSIDE_TIMEOUT", &format_args!("{} s", timeout.as_secs()))
             }
             Err(error) => writeln!(f, "  {error}"),

@@ -21,7 +21,7 @@ use farside_shm::stats::{self as shm, Counter};
 
 pub use farside_shm::stats::enable;
 
-use crate::settings::{Stats, settings};
+use crate::settings::{Settings, Stats, settings};
 use crate::verbs;
 
 pub(crate) static WINDOWS: Counter = Counter::new();
@@ -190,6 +190,11 @@ fn advice() -> impl Iterator<Item = String> {
 
 /// Prints the counters to stderr as those of `rank`, if `FARSIDE_STATS` asks for that.
 pub fn report(rank: usize) {
+    if rank == 0 {
+        // An MPI program that made no window has not heard of a mistyped setting yet.
+        Settings::warn_of_unknown_names();
+        settings().err().into_iter().for_each(crate::settings::warn);
+    }
     if !settings().is_ok_and(|settings| settings.stats != Stats::Off) {
         return;
     }

@@ -1,7 +1,7 @@
 //! The core's tests: each part against a plain [`model`], and all together in the [`simulator`].
 //!
 //! A test that draws random cases prints the seed of the one that failed. To run that case alone,
-//! set `FARSIDE_SEED`.
+//! set `TEST_SEED`.
 
 mod model;
 mod short;

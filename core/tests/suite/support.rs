@@ -8,13 +8,13 @@ use farside_core::window::Storage;
 use farside_core::{Error, ErrorClass};
 use fastrand::Rng;
 
-/// Runs `case` with each of `seeds` generators, or with the one that `FARSIDE_SEED` names.
+/// Runs `case` with each of `seeds` generators, or with the one that `TEST_SEED` names.
 pub fn for_seeds(seeds: u64, mut case: impl FnMut(&mut Rng)) {
-    let chosen = std::env::var("FARSIDE_SEED").ok();
-    let chosen = chosen.map(|seed| seed.parse::<u64>().expect("FARSIDE_SEED is a number"));
+    let chosen = std::env::var("TEST_SEED").ok();
+    let chosen = chosen.map(|seed| seed.parse::<u64>().expect("TEST_SEED is a number"));
     for seed in chosen.map_or(0..=seeds - 1, |seed| seed..=seed) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| case(&mut Rng::with_seed(seed)))) {
-            eprintln!("to repeat this failure, set FARSIDE_SEED={seed}");
+            eprintln!("to repeat this failure, set TEST_SEED={seed}");
             resume_unwind(panic);
         }
     }

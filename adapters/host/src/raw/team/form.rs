@@ -14,7 +14,7 @@ use farside_tcp::Reach;
 use super::agree::{Exchange, Outside, agree, agree_on, any};
 use super::roster::{Contact, Roster};
 use super::{Abroad, Team};
-use crate::raw::{Communicator, Error, ErrorClass, Result, Route, settings};
+use crate::raw::{Communicator, Error, ErrorClass, Result, Route, Settings, settings};
 use crate::verbs;
 
 /// What each rank first tells all the others.
@@ -88,6 +88,9 @@ impl Team {
         }
 
         let (rank, everyone) = (ranks.rank(), Outside { ranks, near: None });
+        if rank == 0 {
+            Settings::warn_of_unknown_names();
+        }
         let cards = agree(&everyone, check.and_then(|()| Card::own()), any)?.near;
         // Ranks of different versions disagree on who is wrong, but all fail here.
         for (rank, card) in cards.iter().enumerate() {
