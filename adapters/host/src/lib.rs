@@ -59,7 +59,3 @@ pub use local::Local;
 pub use report::Report;
 pub use view::{Source, View};
 pub use window::{Builder, Region, Window};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

@@ -9,7 +9,8 @@ use farside_device::registers::{
     self, Command, Control, Fault, Field, Registers, Status, WindowState,
 };
 
-const PAGE: &str = include_str!("../../../docs/firmware-porting.md");
+/// A link to the page, so that the packaged crate has it too.
+const PAGE: &str = include_str!("porting_page.txt");
 
 /// The first `N` cells in each row of the first table after `heading`.
 fn table<const N: usize>(heading: &str) -> Vec<[String; N]> {

@@ -3,6 +3,8 @@
 //! Stable rustdoc does not check error codes, and the compiler's wording changes. So each program
 //! has a twin that must compile, and differs from it only by the mistake.
 
+mod manual;
+
 macro_rules! refused {
     ($($name:ident { right: $right:literal, wrong: $wrong:literal })*) => {$(
         #[cfg(doctest)]

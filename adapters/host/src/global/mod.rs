@@ -46,7 +46,3 @@ pub use farside_core::global::distribution::{Distribution, Spread};
 pub use pointer::Pointer;
 pub use segment::{Allocation, Segment};
 pub use team::Team;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/global-memory.md")]
-struct Guide;
