@@ -13,8 +13,9 @@ pub enum Error {
     Executable(#[from] io::Error),
     #[error(
         "{LIBRARY} is in neither {} nor {}\n\
-         Run `cargo build --release` in farside's source tree, then use target/release/farside, \
-         or copy target/release/{LIBRARY} into one of those directories.",
+         `cargo install` cannot install a library. In farside's source tree, run \
+         `./install --prefix PREFIX` and use PREFIX/bin/farside; or run `cargo build --release` and \
+         copy target/release/{LIBRARY} into one of those directories.",
         .0[0].display(), .0[1].display()
     )]
     Missing([PathBuf; 2]),

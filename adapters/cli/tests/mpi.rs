@@ -90,7 +90,7 @@ fn a_path_with_a_colon_is_refused() {
 fn a_missing_library_comes_with_the_way_to_build_it() {
     let run = complete(&mut Install::new("prefix").mpi(&["echo", "started"]));
     assert_eq!((run.code, &*run.stdout), (Some(1), ""));
-    for expected in ["prefix/bin", "prefix/lib", "cargo build --release"] {
+    for expected in ["prefix/bin", "prefix/lib", "./install --prefix", "cargo build --release"] {
         assert!(run.stderr.contains(expected), "{run:?}");
     }
 }
