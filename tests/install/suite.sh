@@ -6,12 +6,13 @@ PARTS=(links prefix add cli package)
 
 usage() {
     cat <<END
-usage: tests/run install [--quick] [--part NAME]...
+usage: tests/run install [--quick] [--prepare] [--part NAME]...
 
 Works on a copy of the files that git does not ignore. Run as root, it uses what it has installed as
 the user nobody.
 
   --quick      build without optimization, and with the versions in Cargo.lock
+  --prepare    only install MPICH, and build the dependencies
   --part NAME  only this part; may be repeated
                  links    the links in the manual
                  prefix   ./install, and MPI programs on what it installs
@@ -35,6 +36,7 @@ QUICK=false parts=()
 while (($#)); do
     case $1 in
     --quick) QUICK=true ;;
+    --prepare) parts=(prepare) ;;
     --part)
         [[ " ${PARTS[*]} " == *" ${2-} "* ]] || refuse "'${2-}' is not a part"
         parts+=("$2") && shift
@@ -250,6 +252,8 @@ part_package() {
     check 'cargo package: an MPI program' says 0 2 "$SERVED" \
         "${MPIEXEC[@]}" -n 2 env FARSIDE_STATS=1 "$farside" mpi "$PUBLIC/ring"
 }
+
+part_prepare() { check 'build' "$SOURCE/install" --prefix "$PUBLIC/prepared"; }
 
 # Debian's MPICH, because every user can read it.
 if check 'install MPICH and pkg-config' debian_packages mpich libmpich-dev pkg-config && use_host debian-mpich &&

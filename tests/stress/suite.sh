@@ -51,6 +51,6 @@ echo "seed $STRESS_SEED"
 export CONFORMANCE_SECONDS=${CONFORMANCE_SECONDS:-$((STRESS_SECONDS + 300))}
 # The last line is the program's own, so cargo must add none when a test fails.
 program=$(cargo test --locked --workspace --test stress --no-run --message-format json-render-diagnostics |
-    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') || { echo '0 passed, 1 failed' && exit 1; }
+    sed -n 's/.*"executable":"\([^"]*\/stress-[^"]*\)".*/\1/p') || { echo '0 passed, 1 failed' && exit 1; }
 ! $prepare || exit 0
 exec "$program" --test-threads 1 "$name"

@@ -4,5 +4,8 @@
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[doc = include_str!("../../../docs/rust.md")]
+struct RustGuide;
+
 #[doc = include_str!("../../../docs/global-memory.md")]
 struct GlobalMemory;
