@@ -103,13 +103,15 @@ fn open(
     };
     let refused = |cause| Error::system(format_args!("listen on {wanted}"), cause);
     let (listeners, addresses, port) = listener::bind(&wanted).map_err(refused)?;
+    let spare = listener::spare().map_err(refused)?;
     let (token, secret) = (Peer::this()?.identity().token(), Secret(random().map_err(refused)?));
 
     let switchboard = SWITCHBOARD.get_or_init(|| Switchboard::start(token, timeout));
-    switchboard
-        .as_ref()
-        .map_err(Error::clone)?
-        .order(Order::Listen(listeners, Door { secret, admit }));
+    switchboard.as_ref().map_err(Error::clone)?.order(Order::Listen(
+        listeners,
+        Door { secret, admit },
+        spare,
+    ));
     Ok(*listening.entry(kind).or_insert((Endpoint::new(token, secret, port), addresses)))
 }
 

@@ -22,6 +22,13 @@ use crate::{Addresses, Admit, random};
 pub(crate) const POOL: usize = 128;
 /// How long each has.
 const DEADLINE: Duration = Duration::from_secs(5);
+/// How often a listener that lacks a descriptor tries again.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// A descriptor to hold in reserve.
+pub(crate) fn spare() -> io::Result<File> {
+    File::open("/dev/null")
+}
 
 /// Listens on one port at each of `wanted` that can be bound, and says which those are.
 pub(crate) fn bind(wanted: &Addresses) -> io::Result<(Vec<TcpListener>, Addresses, u16)> {
@@ -77,7 +84,10 @@ struct Caller {
 /// The listeners and their unproven connections.
 #[derive(Default)]
 pub(crate) struct Reception {
-    listeners: BTreeMap<Token, (TcpListener, Door)>,
+    listeners: BTreeMap<Token, (Private, TcpListener, Door)>,
+    /// Since when each of these could not even turn a caller away, because another thread took the
+    /// spare.
+    stalled: BTreeMap<Token, Instant>,
     /// Tokens rise, so the oldest is the first.
     callers: BTreeMap<Token, Caller>,
     /// Given up for a moment when descriptors run out, so that a caller is turned away and not left
@@ -86,13 +96,19 @@ pub(crate) struct Reception {
 }
 
 impl Reception {
-    pub(crate) fn add(&mut self, context: &mut Context, mut listener: TcpListener, door: Door) {
-        self.spare = File::open("/dev/null").ok();
-        // Without this the listener is closed, and callers learn that at once.
-        if let Ok(token) = context.register(&mut listener, Interest::READABLE) {
-            // A listener lasts as long as the process.
-            std::mem::forget(Private::new(&listener));
-            self.listeners.insert(token, (listener, door));
+    pub(crate) fn add(
+        &mut self,
+        context: &mut Context,
+        all: Vec<TcpListener>,
+        door: Door,
+        spare: File,
+    ) {
+        self.spare = Some(spare);
+        for mut listener in all {
+            // Without this the listener is closed, and callers learn that at once.
+            if let Ok(token) = context.register(&mut listener, Interest::READABLE) {
+                self.listeners.insert(token, (Private::new(&listener), listener, door));
+            }
         }
     }
 
@@ -107,19 +123,28 @@ impl Reception {
 
     /// Takes in a few callers, and has the rest reported again, so that a flood starves nobody.
     fn accept(&mut self, context: &mut Context, token: Token) {
+        let since = self.stalled.remove(&token);
         for _ in 0..POOL / 8 {
-            let (listener, door) = &self.listeners[&token];
+            let (_, listener, door) = &self.listeners[&token];
             let (accepted, door) = (listener.accept(), *door);
             match accepted {
                 // A connection that fails here concerns nobody but its caller.
                 Ok((stream, _)) => drop(self.challenge(context, stream, door)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    if self.callers.pop_first().is_none() {
-                        self.spare = None;
-                        let turned_away = listener.accept().is_ok();
-                        self.spare = File::open("/dev/null").ok();
-                        if !turned_away {
+                    // The kernel says this before it looks whether anybody is calling.
+                    self.spare = None;
+                    let accepted = listener.accept();
+                    // A caller takes the place of the oldest that is unproven, or is turned away.
+                    let placed =
+                        accepted.map(|(stream, _)| self.callers.pop_first().map(|_| stream));
+                    self.spare = spare().ok();
+                    match placed {
+                        Ok(Some(stream)) => drop(self.challenge(context, stream, door)),
+                        Ok(None) => {}
+                        Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                        Err(_) => {
+                            self.stalled.insert(token, since.unwrap_or_else(Instant::now));
                             return;
                         }
                     }
@@ -127,7 +152,7 @@ impl Reception {
                 Err(_) => {}
             }
         }
-        if let Some((listener, _)) = self.listeners.get_mut(&token) {
+        if let Some((_, listener, _)) = self.listeners.get_mut(&token) {
             let _ = context.registry.reregister(listener, token, Interest::READABLE);
         }
     }
@@ -175,6 +200,18 @@ impl Reception {
             admit(socket.stream.into(), origin);
             Ok(())
         });
+    }
+
+    /// Tries each stalled listener again, and says when to do so next. One that stays stalled is
+    /// closed, or its callers would wait as for a process that is stopped.
+    pub(crate) fn retry(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
+        for (token, since) in self.stalled.clone() {
+            self.accept(context, token);
+            if now > since + DEADLINE && self.stalled.remove(&token).is_some() {
+                self.listeners.remove(&token);
+            }
+        }
+        (!self.stalled.is_empty()).then(|| now + RETRY)
     }
 
     /// Dismisses those whose time is up, and says when the next one's is.

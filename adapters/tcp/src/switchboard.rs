@@ -1,6 +1,7 @@
 //! The thread that makes connections. Strangers cost its time, and never that of a thread that
 //! serves ranks.
 
+use std::fs::File;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -17,7 +18,8 @@ use crate::{Addresses, Endpoint};
 
 /// What other threads ask of it.
 pub(crate) enum Order {
-    Listen(Vec<TcpListener>, Door),
+    /// With a spare descriptor.
+    Listen(Vec<TcpListener>, Door, File),
     Dial(Done, Endpoint, Addresses),
 }
 
@@ -83,10 +85,8 @@ fn run(mut poll: Poll, mut context: Context, orders: &Receiver<Order>) {
         }
         for order in orders.try_iter() {
             match order {
-                Order::Listen(listeners, door) => {
-                    listeners
-                        .into_iter()
-                        .for_each(|listener| reception.add(&mut context, listener, door));
+                Order::Listen(listeners, door, spare) => {
+                    reception.add(&mut context, listeners, door, spare);
                 }
                 Order::Dial(done, endpoint, addresses) => {
                     dialler.add(&mut context, done, endpoint, &addresses)
@@ -94,7 +94,10 @@ fn run(mut poll: Poll, mut context: Context, orders: &Receiver<Order>) {
             }
         }
         let now = Instant::now();
-        next =
-            [reception.expire(now), dialler.expire(&mut context, now)].into_iter().flatten().min();
+        let retry = reception.retry(&mut context, now);
+        next = [retry, reception.expire(now), dialler.expire(&mut context, now)]
+            .into_iter()
+            .flatten()
+            .min();
     }
 }
