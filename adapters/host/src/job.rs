@@ -157,6 +157,9 @@ impl Job {
         else {
             return body(&self.team, *calls);
         };
+        // A rank that has seen another die drops its windows, and so makes other calls. Every rank
+        // that lives comes here, so the barrier fails just if a death is the cause.
+        self.team.barrier()?;
         let [here, there] =
             [mine[0], theirs[0]].map(|name| Call::NAMES[name as usize % Call::NAMES.len()]);
         let differing = if here == there { " with other arguments" } else { "" };

@@ -92,6 +92,8 @@ impl Ranks {
         let Some(([a, b, c, _], other)) = all.find(|(call, _)| call[..3] != mine) else {
             return Ok(());
         };
+        // As in `Job::collective`: the calls may differ only because a unit has died.
+        self.barrier()?;
         let [here, there] = [mine, [a, b, c]].map(Call::describe);
         let message = format!("unit {} is {here}, but unit {other} is {there}", self.rank());
         Err(Error::new(ErrorClass::RmaSync, message))
