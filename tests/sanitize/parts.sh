@@ -119,6 +119,6 @@ cases_of_thread() {
     conformance thread TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0"
 }
 
-prepare_stress() { true; }
+prepare_stress() { "$ROOT/tests/run" stress --prepare; }
 
 cases_of_stress() { check "stress" "$ROOT/tests/run" stress --quick; }
