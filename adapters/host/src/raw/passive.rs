@@ -207,7 +207,10 @@ impl Window {
     #[inline(always)]
     fn flush_each(&self, call: &'static str, remotely: bool) -> Result<()> {
         self.epochs.check_any_passive(call, || self.any_locked())?;
-        self.complete_each(self.targets.iter(), |_| remotely)
+        let concerns = |target: &Peer| {
+            !target.remote.as_deref().is_some_and(Remote::awaits_another_threads_lock)
+        };
+        self.complete_each(self.targets.iter(), |target| remotely && concerns(target))
     }
 
     /// Completes the operations on `rank` there.

@@ -64,7 +64,8 @@ enum Phase {
 #[derive(Default)]
 pub(super) struct Claim {
     phase: Phase,
-    of_lock_all: bool,
+    /// The thread that took the lock, unless a lock-all did.
+    maker: Option<ThreadId>,
     unlocking: bool,
     /// Each one's operands are in `operands`, at the offset that its piece has for them.
     riders: Vec<(Action, Piece)>,
@@ -95,7 +96,7 @@ pub(crate) fn advance_claims() -> Duration {
         claims.retain(|(remote, _)| {
             let mut claim = lock(&remote.claim);
             claim.listed = !remote.step(&mut claim, false);
-            if claim.of_lock_all && matches!(claim.phase, Phase::Queued { guest: false, .. }) {
+            if claim.maker.is_none() && matches!(claim.phase, Phase::Queued { guest: false, .. }) {
                 rest = rest.min(claim.patience.limit());
             }
             claim.listed
@@ -143,7 +144,7 @@ impl Remote {
     fn open_claim(self: &Arc<Self>, kind: LockKind, maker: Option<ThreadId>) {
         let (mut claims, mut claim) = (lock(&CLAIMS), lock(&self.claim));
         if matches!(claim.phase, Phase::Free) {
-            (claim.phase, claim.of_lock_all) = (Phase::Deferred(kind), maker.is_none());
+            (claim.phase, claim.maker) = (Phase::Deferred(kind), maker);
             self.standing.store(UNSETTLED, Release);
             if std::mem::replace(&mut claim.listed, true) {
                 claims.retain(|(other, _)| !Arc::ptr_eq(other, self));
@@ -189,6 +190,17 @@ impl Remote {
         claim.riders.push((action, Piece { origin, ..*piece }));
         claim.bytes += piece.bytes();
         true
+    }
+
+    /// Whether another thread has yet to get its lock, and has issued nothing under it. So there is
+    /// nothing to complete, and the lock is no concern of this thread's.
+    pub fn awaits_another_threads_lock(&self) -> bool {
+        !self.is_settled() && {
+            let claim = lock(&self.claim);
+            matches!(claim.phase, Phase::Deferred(_) | Phase::Asked(..) | Phase::Queued { .. })
+                && claim.riders.is_empty()
+                && claim.maker.is_some_and(|maker| maker != std::thread::current().id())
+        }
     }
 
     pub(super) fn has_deferred_fetch(&self) -> bool {
@@ -281,7 +293,7 @@ impl Remote {
                         stats::RESENDS.add((!claim.riders.is_empty()).into());
                         claim.patience.granted(matches!(grant, Notice::GrantedAgain));
                         Phase::Granted
-                    } else if claim.of_lock_all
+                    } else if claim.maker.is_none()
                         && !guest
                         && since.elapsed() > claim.patience.limit()
                         && let Some(mut end) = link.try_enter(0, 0)

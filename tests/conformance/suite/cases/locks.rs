@@ -3,7 +3,7 @@
 use farside::LockKind::{self, Exclusive, Shared};
 use farside::{Epoch, Op};
 
-use crate::harness::{Board, Case, Flavor, Result, Target, World, counter};
+use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, Target, World, counter};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         Case::each(Flavor::TYPED, locks_are_granted_in_turn_and_readers_together).at(&[3, 8]),
         Case::each(Flavor::TYPED, lock_alls_do_not_deadlock_behind_writers).at(&[8]),
         Case::once(a_flush_of_all_waits_for_no_other_threads_lock).on_hosts().at(&[2]),
+        Case::once(a_raw_flush_of_all_waits_for_no_unused_lock).on_hosts().at(&[2]),
         Case::each(Flavor::TYPED, locks_on_different_ranks_nest).at(&[2, 3, 8]),
         Case::each(Flavor::TYPED, a_lock_all_sends_nothing_to_untouched_ranks).at(&[3]),
     ]
@@ -152,6 +153,27 @@ fn a_flush_of_all_waits_for_no_other_threads_lock(world: &World) -> Result {
     })?;
     world.barrier()?;
     assert_eq!(window.local()?[0], 1);
+    Ok(())
+}
+
+/// MPI's flush covers the whole process, but a lock under which nothing was issued has nothing to flush.
+fn a_raw_flush_of_all_waits_for_no_unused_lock(world: &World) -> Result {
+    let (window, step) = (Bytes::new(world, Flavor::Create, 1)?, Board::new(world)?);
+    let (rank, right) = (world.rank(), world.right());
+    window.lock(Exclusive, rank, NONE)?;
+    world.barrier()?;
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            let hold = || window.lock(Exclusive, right, NONE).and_then(|()| window.flush(right));
+            step.raise_once_in_line(hold)?;
+            window.put(&[1], right, 0).and_then(|()| window.unlock(right))
+        });
+        step.await_count(2);
+        let own = window.flush_all().and_then(|()| window.unlock(rank));
+        own.and(other.join().expect("no panic"))
+    })?;
+    world.barrier()?;
+    assert_eq!(window.contents(), [1]);
     Ok(())
 }
 
