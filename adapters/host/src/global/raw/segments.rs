@@ -118,7 +118,12 @@ impl Team {
         if segment.source != Source::Arena {
             segment.backing.window.abandon();
         }
-        pin::drain(pointer)
+        pin::drain(pointer)?;
+        // The window has failed, and would fail every later flush of the team's.
+        if segment.source != Source::Arena && segment.backing.window.flush_local_all().is_ok() {
+            self.pending.forget(&segment.backing);
+        }
+        Ok(())
     }
 
     /// The segment that `pointer` points into, whichever unit it names.

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         Case::once(a_pointer_does_not_lead_into_another_team).at(&[1, 3]),
         Case::once(team_numbers_are_limited_and_go_round_harmlessly).at(&[1]).within_a_node(),
         Case::once(calls_that_differ_fail_on_every_unit_and_change_nothing).at(&[2, 3]),
+        Case::once(a_segment_that_is_lost_leaves_its_team_usable).at(&[2]).on_hosts(),
     ]
 }
 
@@ -110,5 +111,21 @@ fn calls_that_differ_fail_on_every_unit_and_change_nothing(world: &World) -> Res
     team.store(world.rank() + 1, after.on(world.right()))?;
     team.barrier()?;
     assert_eq!(after.view().load(0), world.left() + 1);
+    Ok(())
+}
+
+fn a_segment_that_is_lost_leaves_its_team_usable(world: &World) -> Result {
+    let team = team(world)?;
+    let (lost, kept) = (team.register(vec![0u8])?, team.allocate::<u8>(1)?);
+    team.batch(|batch| batch.put(&[1], lost.on(world.right())))?;
+    if world.rank() == 0 {
+        refused(lost.free(), RmaSync, "but unit 1 is at a barrier");
+    } else {
+        assert_eq!(team.barrier().unwrap_err().class(), RmaSync);
+        std::mem::forget(lost);
+    }
+    team.batch(|batch| batch.put(&[2], kept.on(world.right())))?;
+    team.barrier()?;
+    assert_eq!(kept.view().load(0), 2);
     Ok(())
 }
