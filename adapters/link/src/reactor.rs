@@ -280,6 +280,7 @@ impl Reactor {
         sources.into_iter().for_each(|source| source.tend(Port::check));
         // A peer that is out of descriptors cannot sound the alarm.
         inbound::grant();
+        station::note_dead_neighbours();
     }
 }
 

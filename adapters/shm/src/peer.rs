@@ -129,6 +129,8 @@ pub struct Peer {
     pub(crate) lane: OnceLock<&'static ring::Outbound>,
     pub(crate) inbound: OnceLock<ring::Inbound>,
     pub(crate) alarm: OnceLock<fs::File>,
+    /// Set once [`newly_dead`](Self::newly_dead) has reported it.
+    reported: OnceLock<()>,
 }
 
 static THIS: LazyLock<Result<Peer>> =
@@ -194,6 +196,7 @@ impl Peer {
             bench: OnceLock::new(),
             inbound: OnceLock::new(),
             alarm: OnceLock::new(),
+            reported: OnceLock::new(),
         })
     }
 
@@ -234,6 +237,15 @@ impl Peer {
     /// A peer that has been met.
     pub(crate) fn named(token: u64) -> Option<&'static Self> {
         lock(&PEERS).get(&token).copied()
+    }
+
+    /// The tokens of the peers that have ended since the last call.
+    pub fn newly_dead() -> Vec<u64> {
+        let peers = Vec::from_iter(lock(&PEERS).values().copied());
+        let is_news = |peer: &&Self| {
+            peer.reported.get().is_none() && !peer.is_alive() && peer.reported.set(()).is_ok()
+        };
+        peers.into_iter().filter(is_news).map(|peer| peer.identity.token).collect()
     }
 
     /// A number that changes while any other process waits inside its host MPI.

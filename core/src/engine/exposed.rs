@@ -56,6 +56,12 @@ pub trait Exposed {
         piece: &Piece,
     ) -> Result<(), Self::Error>;
 
+    /// Takes note that [`apply`](Self::apply) has failed, and says whether only this window is lost.
+    /// Then the operation is refused as if the window had gone, and the link goes on.
+    fn give_up(&self) -> bool {
+        false
+    }
+
     /// Joins the part's lock queue, unless it has none.
     fn request_lock(&self, kind: LockKind) -> Option<Ticket> {
         None
@@ -83,5 +89,25 @@ pub trait Exposed {
     /// Answers a probe.
     fn health(&self) -> Health {
         Health::Well
+    }
+}
+
+/// Carries out a piece, and says whether the window has [lasted](Exposed::give_up).
+///
+/// # Safety
+///
+/// As for [`Exposed::apply`].
+#[inline(always)]
+pub(super) unsafe fn try_apply<E: Exposed>(
+    window: &E,
+    action: Action,
+    kernel: Kernel,
+    piece: &Piece,
+) -> Result<bool, E::Error> {
+    // SAFETY: the caller's promise, passed on.
+    match unsafe { window.apply(action, kernel, piece) } {
+        Ok(()) => Ok(true),
+        Err(_) if window.give_up() => Ok(false),
+        Err(error) => Err(error),
     }
 }

@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::exposed::try_apply;
 use super::{Exposed, Windows};
 use crate::transfer::{Action, Kind, Piece};
 use crate::window::Handle;
@@ -87,7 +88,10 @@ impl Stream {
                 let piece =
                     Piece::contiguous(next.start, len, input.as_ptr(), replies.rest().as_mut_ptr());
                 // SAFETY: `next` checked the block, and the side that is used has `len` bytes.
-                unsafe { window.apply(action, W::KERNELS.find(action)?, &piece)? };
+                if !unsafe { try_apply(&window, action, W::KERNELS.find(action)?, &piece)? } {
+                    (self.skipped, self.lost) = (true, Some((next.start, Reason::StaleWindow)));
+                    continue;
+                }
             } else if !puts {
                 replies.rest().iter_mut().take(len as usize).for_each(|byte| *byte = 0);
             }

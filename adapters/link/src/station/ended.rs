@@ -1,12 +1,12 @@
-//! Fails the windows of an origin whose channel has ended, for the sake of ranks that wait for no
-//! rank in particular, as one does that polls its own memory.
+//! Fails the windows of an origin whose channel has ended, or of a dead rank of this node, for the
+//! sake of ranks that wait for no rank in particular, as one does that polls its own memory.
 
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use farside_core::collective::{Failure, Fate};
-use farside_shm::lock;
+use farside_shm::{Peer, lock};
 
 use super::{Directory, stations};
 use crate::{port, reactor};
@@ -19,6 +19,13 @@ static ENDED: Mutex<Vec<(u64, Fate, String, Instant)>> = Mutex::new(Vec::new());
 pub(crate) fn note_ended(origin: u64, why: &io::Error) {
     lock(&ENDED).push((origin, port::fate(why), why.to_string(), Instant::now()));
     reactor::nudge();
+}
+
+/// A rank of this node may never have had a channel, whose end would tell the other nodes.
+pub(crate) fn note_dead_neighbours() {
+    for peer in Peer::newly_dead() {
+        note_ended(peer, &io::Error::new(io::ErrorKind::UnexpectedEof, "its process has ended"));
+    }
 }
 
 /// Deals with those whose grace is over, and says when the next one's is.

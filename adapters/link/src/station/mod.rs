@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Instant;
 
-pub(crate) use ended::{fail_windows_of_ended, note_ended};
+pub(crate) use ended::{fail_windows_of_ended, note_dead_neighbours, note_ended};
 use farside_core::ErrorClass;
 use farside_core::collective::{self, Failure, Fate, Health, Tag};
 use farside_core::engine::Control;
@@ -66,6 +66,9 @@ pub struct Station {
     /// What this process's [`Exposure`](farside_shm::Exposure) calls its part, and the part's lock.
     part: OnceLock<Handle>,
     lock: OnceLock<&'static PartLock>,
+    /// Whether an operation has failed on the part, which then refuses all. Relaxed: that only spares
+    /// them the wait for a lock whose holder is dead.
+    spoiled: AtomicBool,
     signals: signals::Inbox,
     /// By the address of their link, the probes sent during the present waits, and their answers.
     probes: Mutex<BTreeMap<usize, Option<Health>>>,
@@ -98,6 +101,7 @@ impl Station {
             directory,
             part: OnceLock::new(),
             lock: OnceLock::new(),
+            spoiled: AtomicBool::new(false),
             signals: Default::default(),
             probes: Mutex::default(),
             spread: AtomicBool::new(false),

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLockReadGuard};
 
 use farside_core::collective::{Failure, Fate, Health, Tag};
@@ -108,7 +109,8 @@ impl Windows for Serving {
     #[inline(always)]
     fn window(&self, handle: Handle) -> Option<Served<'_>> {
         let station = self.stations.get(&handle.0)?;
-        let part = station.part.get().and_then(|&handle| self.parts.find(handle));
+        let part = station.part.get().filter(|_| !station.spoiled.load(Relaxed));
+        let part = part.and_then(|&handle| self.parts.find(handle));
         Some(Served { serving: self, station, part })
     }
 }
@@ -130,9 +132,15 @@ impl Exposed for Served<'_> {
     unsafe fn apply(&self, action: Action, kernel: Kernel, piece: &Piece) -> Result<()> {
         let Some(part) = self.part else { return Ok(()) };
         // SAFETY: the engine has checked the piece, and `quiesce` waits for `serving`.
-        let applied = unsafe { part.apply(action, kernel, piece) };
-        // A rank of this node has died with the element locked. It is the one to name.
-        applied.inspect_err(|_| _ = self.look_for_failure())
+        unsafe { part.apply(action, kernel, piece) }
+    }
+
+    /// A rank of this node has died with the element locked. It is the one to name.
+    #[cold]
+    fn give_up(&self) -> bool {
+        self.station.spoiled.store(true, Relaxed);
+        self.look_for_failure();
+        true
     }
 
     fn request_lock(&self, kind: LockKind) -> Option<Ticket> {

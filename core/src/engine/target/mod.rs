@@ -6,6 +6,7 @@ mod short;
 
 use zerocopy::little_endian::U64;
 
+use super::exposed::try_apply;
 use super::locks::{Lock, Locks};
 use super::{Exposed, Stream, Windows};
 use crate::Error;
@@ -305,13 +306,14 @@ unsafe fn operate<W: Windows>(
     };
     let run = |part: &Piece| match apply {
         // SAFETY: this is called below only on blocks found inside the part or a region.
-        true => unsafe { window.apply(action, kernel, part) },
-        false => Ok(()),
+        true => unsafe { try_apply(window, action, kernel, part) },
+        false => Ok(true),
     };
+    let verdict = |lasted| if lasted { Ok(()) } else { Err(Reason::StaleWindow.into()) };
 
     if let Some(size) = window.size() {
         if piece.lies_within(0..size) {
-            return run(&piece).map(Ok);
+            return run(&piece).map(verdict);
         }
         let last = piece.target.at(piece.count.saturating_sub(1));
         let offset = if piece.target.stride < 0 { last } else { piece.target.start };
@@ -322,12 +324,19 @@ unsafe fn operate<W: Windows>(
     }
 
     if window.region(piece.target.start)?.is_some_and(|region| piece.lies_within(region.range())) {
-        return run(&piece).map(Ok);
+        return run(&piece).map(verdict);
     }
     let find = |address| window.region(address);
     let mut outcome = region::split(piece, action.unit(), find, |_, _| Ok(()))?;
     if outcome.is_ok() {
-        outcome = region::split(piece, action.unit(), find, |_, part| run(part))?;
+        let mut lasted = true;
+        outcome = region::split(piece, action.unit(), find, |_, part| {
+            lasted = lasted && run(part)?;
+            Ok(())
+        })?;
+        if !lasted {
+            return Ok(verdict(lasted));
+        }
     }
     Ok(outcome.map_err(|address| {
         Refused(Reason::NotAttached, Refusal { offset: address.into(), ..Refusal::default() })

@@ -10,6 +10,7 @@ use zerocopy::transmute;
 
 use super::request::{Head, ONE_BLOCK, event, is_whole, word};
 use crate::apply::STRICT;
+use crate::engine::exposed::try_apply;
 use crate::engine::{Exposed, Windows};
 use crate::kernel::Kernel;
 use crate::observe::{Event, Observer};
@@ -135,11 +136,10 @@ impl<W: Windows, O: Observer> Plain<'_, '_, W, O> {
         // SAFETY: the block is whole elements inside the window, its operands are in the input, and
         // its reply has room.
         unsafe {
-            window.apply(
-                action,
-                *kernel,
-                &Piece::contiguous(offset as u64, len as u64, operands, result),
-            )?;
+            let piece = Piece::contiguous(offset as u64, len as u64, operands, result);
+            if !try_apply(window, action, *kernel, &piece)? {
+                return Ok(false);
+            }
             if reply != 0 {
                 self.reply(Reply::new(Answer::Data, Reason::None, action, len as u32), reply);
             }

@@ -11,6 +11,7 @@ mod hints;
 mod locks;
 mod memory;
 mod model;
+mod neighbours;
 mod network;
 mod resources;
 mod safety;
@@ -34,6 +35,7 @@ pub fn all() -> Vec<Case> {
         locks::cases(),
         memory::cases(),
         model::cases(),
+        neighbours::cases(),
         network::cases(),
         resources::cases(),
         safety::cases(),
