@@ -4,7 +4,7 @@ set -uo pipefail
 
 usage() {
     cat <<END
-usage: tests/run firmware [--quick] [PART...]
+usage: tests/run firmware [--quick] [--prepare] [PART...]
 
 Checks the firmware in QEMU. The parts, all of them by default:
 
@@ -16,13 +16,15 @@ Checks the firmware in QEMU. The parts, all of them by default:
   minimal      those of its cases that need only rings and integers, on the minimal image
   mpi          C programs on MPICH, through each front end
 
-  --quick      a sample of the conformance cases, and no MPI
+  --quick      a sample of the conformance cases, only the targets that no image has, and no MPI
+  --prepare    install and build what the parts need, and run no case
 END
 }
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 cd "$HERE/../.." || exit
 source "$HERE/emulator.sh"
+source "$HERE/../conformance/program.sh"
 RISCV=riscv32imac-unknown-none-elf
 DEMO=(--manifest-path firmware-demo/Cargo.toml --target-dir firmware-demo/target)
 TOOLS=firmware-demo/target/debug
@@ -31,6 +33,7 @@ QUICK=false parts=()
 for argument in "$@"; do
     case ${argument,,} in
     --quick) QUICK=true ;;
+    --prepare) parts+=(targets lint prepare) ;;
     targets | lint | images | demo | conformance | minimal | mpi) parts+=("${argument,,}") ;;
     -h | --help) usage && exit ;;
     *) echo "tests/run firmware: unknown argument '$argument'" >&2 && usage >&2 && exit 2 ;;
@@ -64,18 +67,18 @@ harness() {
 # conformance IMAGE FILTER...: the cases that match any filter. They take turns on one device.
 conformance() {
     local program filter
-    program=$(cargo test -p farside-conformance --test conformance --no-run 2>&1 |
-        sed -n 's/^ *Executable .*(\(.*\))$/\1/p')
-    [[ -x $program ]] || check "build the conformance suite" cargo test -p farside-conformance --no-run || return
+    program=$(conformance_program 2>/dev/null) || check "build the conformance suite" conformance_program || return
     for filter in "${@:2}"; do
         harness "$TOOLS/emulate" --quiet --image "$1" "$program" "$filter"
     done
 }
 
 part_targets() {
-    local target
-    for target in thumbv6m-none-eabi thumbv7em-none-eabi $RISCV riscv64gc-unknown-none-elf aarch64-unknown-none; do
-        check "the core builds for $target" .ci/bare-metal "$target" build --locked -p farside-core -p farside-device
+    local target targets=(thumbv6m-none-eabi riscv64gc-unknown-none-elf aarch64-unknown-none)
+    $QUICK || targets+=(thumbv7em-none-eabi "$RISCV")
+    for target in "${targets[@]}"; do
+        check "the core builds for $target" env CARGO_PROFILE_DEV_OPT_LEVEL=0 \
+            .ci/bare-metal "$target" build --locked -p farside-core -p farside-device
     done
 }
 
@@ -85,6 +88,14 @@ part_lint() {
     check "clippy on the tools" cargo clippy --locked "${DEMO[@]}" -p farside-emulator -p farside-firmware-tests "${deny[@]}"
     check "clippy on RISC-V" env CARGO_BUILD_TARGET=$RISCV cargo clippy --locked "${DEMO[@]}" -p firmware-demo -p farside-target "${deny[@]}"
     check "clippy on Cortex-M" env CARGO_BUILD_TARGET=thumbv7em-none-eabi cargo clippy --locked "${DEMO[@]}" --no-default-features --features log "${deny[@]}"
+}
+
+part_prepare() {
+    local image
+    check "install a C compiler for RISC-V" debian_packages gcc-riscv64-unknown-elf
+    for image in full cramped minimal cortex-m; do
+        check "the $image image boots" "$TOOLS/emulate" --quiet --image $image true
+    done
 }
 
 part_images() {

@@ -8,13 +8,13 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use farside::{Job, LockKind, Op};
 use farside_emulator::{Emulator, Image};
+use farside_nic::Device;
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::origin::until;
 use crate::serve;
 
 pub const AS_HOST: &str = "--as-host";
-/// The least `FARSIDE_TIMEOUT`.
-const TIMEOUT: &str = "4";
 
 /// Is the job. For each line that it reads it makes a window, and adds to it until that fails.
 pub fn host() -> Result<()> {
@@ -40,14 +40,15 @@ pub fn host() -> Result<()> {
 struct Host(Child, BufReader<ChildStdout>);
 
 impl Host {
-    fn start(emulator: &Emulator) -> Result<Self> {
+    /// Starts one that gives the device `timeout` seconds.
+    fn start(emulator: &Emulator, timeout: u32) -> Result<Self> {
         // The limit ends a job that hangs, and with it the wait for its next line.
         let mut child = Command::new("timeout")
             .args(["--signal=KILL", "100"])
             .arg(std::env::current_exe()?)
             .arg(AS_HOST)
             .envs(emulator.environment())
-            .env("FARSIDE_TIMEOUT", TIMEOUT)
+            .env("FARSIDE_TIMEOUT", timeout.to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -85,19 +86,20 @@ impl Drop for Host {
 
 pub fn a_reset_is_an_error_and_the_device_is_usable_again() -> Result<()> {
     let mut emulator = serve(Image::Minimal)?;
-    let mut host = Host::start(&emulator)?;
+    let mut host = Host::start(&emulator, 100)?;
     // More often than there are rings, so that none may leak.
     for _ in 0..10 {
         host.works()?;
         emulator.order("system_reset")?;
         host.says("PROC_FAILED", "has been reset")?;
+        until("it had started again", || Ok(Device::open(&emulator.file("device")).ok()))?;
     }
     Ok(())
 }
 
 pub fn a_hung_device_is_an_error_and_is_usable_once_it_goes_on() -> Result<()> {
     let mut emulator = serve(Image::Minimal)?;
-    let mut host = Host::start(&emulator)?;
+    let mut host = Host::start(&emulator, 4)?;
     host.works()?;
     emulator.order("stop")?;
     host.says("PROC_FAILED", "has not answered for 2.8 s")?;
@@ -108,7 +110,7 @@ pub fn a_hung_device_is_an_error_and_is_usable_once_it_goes_on() -> Result<()> {
 
 pub fn an_emulator_that_ends_is_an_error() -> Result<()> {
     let emulator = serve(Image::Minimal)?;
-    let mut host = Host::start(&emulator)?;
+    let mut host = Host::start(&emulator, 100)?;
     host.works()?;
     drop(emulator);
     host.says("PROC_FAILED", "has gone: its doorbell's socket is closed")

@@ -121,15 +121,13 @@ pub fn a_reset_erases_the_secret_and_the_entropy() -> Result<()> {
     let [ram, shared] = ["ram", "device"].map(|name| emulator.file(name));
     let find = |file, bytes: &[u8]| -> Result<Vec<Vec<u8>>> {
         let memory = std::fs::read(file)?;
-        let places =
-            (16..memory.len() - 32).step_by(4).filter(|&at| memory[at..].starts_with(bytes));
-        Ok(places.map(|at| memory[at + 16..at + 32].to_vec()).collect())
+        let places = (0..memory.len()).step_by(4).filter(|&at| memory[at..].starts_with(bytes));
+        Ok(places.map(|at| memory[at + bytes.len()..][..16].to_vec()).collect())
     };
     ensure!(find(&shared, &secret.0)?.is_empty(), "the host's other processes can read the secret");
-    // The entropy lies behind the secret, which is the only way to learn it.
-    let random =
-        |bytes: &Vec<u8>| bytes.iter().filter(|&&byte| byte == 0).count() < 4 && bytes[3] != 0x80;
-    let mut wanted: Vec<_> = find(&ram, &secret.0)?.into_iter().filter(random).collect();
+    // The entropy lies behind the lease, the origin and the secret, which is the only way to learn it.
+    let tenant = [[ring.lease(), short_name(0)].as_bytes(), &secret.0].concat();
+    let mut wanted = find(&ram, &tenant)?;
     ensure!(!wanted.is_empty(), "the search cannot find them even before the reset");
     wanted.push(secret.0.into());
 
