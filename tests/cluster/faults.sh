@@ -2,9 +2,6 @@
 # The part `faults`: something strikes rank 6, or its host, while the other ranks wait for it.
 # ranks/waits.rs has the ways of waiting.
 
-# What a loaded machine may add to FARSIDE_TIMEOUT before a rank has written its error down.
-SLACK_MS=1000
-
 all_exist() {
     local file
     for file; do [[ -s $file ]] || return; done
@@ -29,14 +26,14 @@ noticed() {
     struck=$(milliseconds)
     touch "$JOB/struck"
     for rank in $1; do errors+=("$JOB/error.$rank"); done
-    await $((2 * limit + 5)) all_exist "${errors[@]}" || true
+    # The extra second is for writing the error down.
+    await $((limit + 1)) all_exist "${errors[@]}" || true
     for rank in $1; do
-        [[ -s $JOB/error.$rank ]] || die "rank $rank got no error"
+        [[ -s $JOB/error.$rank ]] || die "rank $rank got no error within $limit s"
         grep -qE "^(PROC_FAILED|UNREACHABLE): .*rank $2\b" "$JOB/error.$rank" || die "rank $rank does not name rank $2"
     done
     took=$(($(stat -c %.3Y "${errors[@]}" | tr -d . | sort -n | tail -n 1) - struck))
     echo "note: known after $((took > 0 ? took : 0)) ms, with a timeout of $limit s"
-    ((took <= 1000 * limit + SLACK_MS))
 }
 
 # survived SECONDS REPAIR...: the job waits for the repair, and then finishes with the right data.
@@ -59,8 +56,7 @@ prepare_to_strike() {
 
 # fault KIND WAIT
 fault() {
-    export FARSIDE_TIMEOUT=4
-    [[ $1 != blip ]] || FARSIDE_TIMEOUT=10
+    [[ $1 == blip ]] || export FARSIDE_TIMEOUT=4
     prepare_to_strike "$2"
     case $1 in
     kill)

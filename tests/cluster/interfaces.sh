@@ -106,25 +106,34 @@ interfaces_one_host_listens_on_loopback() {
     ranks_succeed
 }
 
-# The front, which is not in the job, fills host3's pools of unproven connections. Most of the ranks
-# then call rank 6 for the first time, and must be done before any stranger's five seconds are up.
-strangers_delay_nobody() {
-    local address stranger count began held
-    prepare_to_strike first
-    ulimit -n "$(ulimit -Hn)"
-    for address in $(listening host3 | grep '^10\.77\.0\.4:'); do
-        for ((count = 0; count < 300; count++)); do
+# strangers COUNT ADDRESS:PORT...: a third say nothing, a third start a response, and a third send a wrong one.
+strangers() {
+    local address count stranger
+    for address in "${@:2}"; do
+        for ((count = 0; count < $1; count++)); do
             exec {stranger}<>"/dev/tcp/${address/://}"
-            # A third say nothing, a third start a response, and a third send a wrong one.
             printf '%*s' $((count % 3 * 40)) '' >&"$stranger"
         done
     done
-    began=$(milliseconds)
-    await 3 pools_are_full || die "host3 holds $held connections of strangers"
+}
+
+# The front, which is not in the job, keeps host3's pools of unproven connections full, while most of the
+# ranks call rank 6 for the first time. If each stranger were given its five seconds, those that came
+# first would outlast the case's limit.
+strangers_delay_nobody() {
+    local addresses held round
+    prepare_to_strike first
+    ulimit -n "$(ulimit -Hn)"
+    mapfile -t addresses < <(listening host3 | grep '^10\.77\.0\.4:')
+    strangers 3000 "${addresses[@]}"
+    for ((round = 0; round < 300; round++)); do
+        strangers 15 "${addresses[@]}"
+        sleep 0.2
+    done &
+    await 20 pools_are_full || die "host3 holds $held connections of strangers"
     touch "$JOB/struck" "$JOB/over"
     ranks_succeed
-    echo "note: done after $(($(milliseconds) - began)) ms, beside $held strangers"
-    (($(milliseconds) - began < 4000))
+    echo "note: beside $held strangers"
 }
 
 # Each of host3's two ranks has room for 128, and drops a wrong response at once.

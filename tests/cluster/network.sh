@@ -55,6 +55,9 @@ add_network() {
         ip -n "$host" link set "$1" up
     done
     add_addresses "$1" "$2"
+    for host in "${HOSTS[@]}"; do
+        await 20 forwards "$host-$1" || die "$host's link did not come up"
+    done
 }
 
 # Four hosts on one IPv4 network, which know each other and the front by name.

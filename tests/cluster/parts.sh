@@ -6,7 +6,7 @@
 chosen() { wanted "$1" && { ! $QUICK || [[ $1 =~ $2 ]]; }; }
 
 cases_of_interfaces() {
-    local case
+    local case TOGETHER=3
     for case in ipv4 ipv6 one_family_works cluttered chosen_by_{name,address,subnet} \
         chosen_{absent,dead} one_host_listens_on_loopback; do
         isolated "interfaces/$case" 60 "interfaces_$case"
@@ -15,13 +15,13 @@ cases_of_interfaces() {
 }
 
 cases_of_faults() {
-    local fault wait sample='kill/(lock|fence)|cut/flush|partition/fence|vanish/lock|blip/flush|stop/flood'
+    local fault wait TOGETHER=4 sample='kill/(lock|fence)|cut/flush|partition/fence|vanish/lock|blip/flush|stop/flood'
+    $QUICK || isolated faults/default-timeout 180 fault_with_default_timeout
     for fault in kill cut partition vanish blip stop; do
         for wait in fence flush flood first lock grant start post barrier create; do
-            chosen "faults/$fault/$wait" "$sample" && isolated "faults/$fault/$wait" 60 fault "$fault" "$wait"
+            chosen "faults/$fault/$wait" "$sample" && isolated "faults/$fault/$wait" 120 fault "$fault" "$wait"
         done
     done
-    $QUICK || isolated faults/default-timeout 90 fault_with_default_timeout
 }
 
 build_mpi_program() {
@@ -66,17 +66,18 @@ cases_of_launchers() {
 
 take_conformance() {
     local built
-    built=$(cd "$ROOT" && cargo test -p farside-conformance --test conformance --no-run --message-format json-render-diagnostics |
-        sed -nE 's/.*"executable":"([^"]+)".*/\1/p') && cp "$built" "$FARSIDE/conformance" &&
+    built=$(conformance_program) && cp "$built" "$FARSIDE/conformance" &&
         mapfile -t CONFORMANCE < <("$FARSIDE/conformance" --list | sed -nE 's/::.*::mixed: test$//p' | uniq) &&
         ((${#CONFORMANCE[@]}))
 }
 
 cases_of_conformance() {
-    local CONFORMANCE link file sample='plain/(locks|synchronization)|loss/network|delay/memory'
+    local CONFORMANCE TOGETHER link file sample='plain/(locks|synchronization)|loss/network|delay/memory'
     prepare "build the conformance suite" take_conformance || return
     prepare "install the delay line" debian_packages vde-switch vde-wirefilter || return
     for link in plain loss delay; do
+        # On a bad link a case mostly waits.
+        [[ $link == plain ]] && TOGETHER=2 || TOGETHER=6
         for file in "${CONFORMANCE[@]}"; do
             chosen "conformance/$link/$file" "$sample" && isolated "conformance/$link/$file" 3600 conformance "$link" "$file"
         done

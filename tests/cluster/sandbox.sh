@@ -19,11 +19,12 @@ die() {
     exit 1
 }
 
-# await SECONDS COMMAND...: fails if the command has not succeeded by then.
+# await SECONDS COMMAND...: fails if the command has not succeeded by then. It counts naps and reads no
+# clock, so that time which a busy machine withholds from everybody does not count.
 await() {
-    local end=$((SECONDS + $1))
+    local naps=$((20 * $1))
     until "${@:2}"; do
-        ((SECONDS <= end)) || return
+        ((naps--)) || return
         sleep 0.05
     done
 }

@@ -9,6 +9,7 @@ usage: tests/run cluster [OPTION...]
 Runs farside over TCP, between four hosts that are network namespaces. It needs root, or sudo.
 
   --quick         a sample of each part
+  --prepare       install and build what the cases need, and run none
   --part NAME     only this part; may be repeated
                     interfaces   IPv4, IPv6, hosts with several interfaces, FARSIDE_INTERFACE
                     faults       killed ranks, cut links, partitions and vanished hosts
@@ -28,6 +29,7 @@ HERE=$ROOT/tests/mpi
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 PARTS=(interfaces faults launchers conformance mpich scale)
 source "$CLUSTER/../hosts.sh"
+source "$CLUSTER/../conformance/program.sh"
 source "$CLUSTER/../mpi/case.sh"
 source "$CLUSTER/../mpi/mpich.sh"
 source "$CLUSTER/parts.sh"
@@ -42,6 +44,7 @@ QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 SCALE='' binaries='' parts=()
 while (($#)); do
     case $1 in
     --quick) QUICK=true ;;
+    --prepare) PREPARE=true ;;
     --part | --match | --ranks | --from)
         (($# > 1)) || refuse "$1 needs a value"
         case $1 in
@@ -73,27 +76,54 @@ take_binaries() {
     mkdir "$FARSIDE" && cp "$binaries"/{libfarside_mpi.so,farside,cluster-ranks} "$FARSIDE"
 }
 
-# isolated NAME SECONDS FUNCTION [ARGUMENT...]: a case, which passes if FUNCTION succeeds.
+# By process: when each case that is under way began, its limit, and its name.
+declare -A RUNNING=()
+
+log_of() { echo "$RUN/${1//[^[:alnum:]_.=-]/_}.log"; }
+
+# isolated NAME SECONDS FUNCTION [ARGUMENT...]: starts a case, which passes if FUNCTION succeeds.
+# The caller may set TOGETHER, the most cases that run at once.
 #
 # It has its own network, mounts and process numbers, so it can reach nothing else, and the kernel
 # removes all that it made when its first process ends. That process dies with this shell.
 isolated() {
-    wanted "$1" || return 0
-    local log="$RUN/${1//[^[:alnum:]_.=-]/_}.log" start=$SECONDS tied=(setpriv --pdeathsig KILL) root=() status
+    wanted "$1" && ! $PREPARE || return 0
+    local tied=(setpriv --pdeathsig KILL) root=()
     ((EUID == 0)) || root=(sudo --preserve-env env "PATH=$PATH:/usr/sbin")
     "${tied[@]}" "${root[@]}" timeout --foreground -s KILL "$2" "${tied[@]}" \
         unshare --net --uts --ipc --pid --mount-proc --kill-child bash "$CLUSTER/sandbox.sh" "${@:3}" \
-        </dev/null >"$log" 2>&1 &
-    wait $!
+        </dev/null >"$(log_of "$1")" 2>&1 &
+    RUNNING[$!]="$SECONDS $2 $1"
+    collect $((${TOGETHER:-1} - 1))
+}
+
+# collect COUNT: judges the cases that end, until at most COUNT are under way.
+collect() {
+    local pid
+    while ((${#RUNNING[@]} > $1)); do
+        sleep 0.1
+        for pid in "${!RUNNING[@]}"; do
+            [[ -e /proc/$pid ]] || judge "$pid"
+        done
+    done
+}
+
+# judge PID
+judge() {
+    local start limit name log status
+    read -r start limit name <<<"${RUNNING[$1]}"
+    unset "RUNNING[$1]"
+    log=$(log_of "$name")
+    wait "$1"
     status=$?
     if ((status == 0)); then
         PASSED=$((PASSED + 1))
-        echo "ok   $1 ($((SECONDS - start)) s)$(sed -n 's/^note:/:/p' "$log")"
+        echo "ok   $name ($((SECONDS - start)) s)$(sed -n 's/^note:/:/p' "$log")"
         rm "$log"
-    elif ((SECONDS - start >= $2)); then
-        fail "$1" "still running after $2 s" "$log"
+    elif ((SECONDS - start >= limit)); then
+        fail "$name" "still running after $limit s" "$log"
     else
-        fail "$1" "exit status $status" "$log"
+        fail "$name" "exit status $status" "$log"
     fi
 }
 
@@ -102,6 +132,7 @@ run_parts() {
     for part in "${parts[@]}"; do
         before_passed=$PASSED before_failed=$FAILED start=$SECONDS
         "cases_of_$part"
+        collect 0
         totals+=("$part" $((PASSED - before_passed)) $((FAILED - before_failed)) $((SECONDS - start)))
     done
     echo
@@ -111,6 +142,4 @@ run_parts() {
 if prepare "install the network tools" debian_packages iproute2 nftables && prepare "build farside" take_binaries; then
     run_parts
 fi
-((PASSED + FAILED)) || echo "no case matches '$MATCH'"
-echo "$PASSED passed, $FAILED failed"
-((PASSED > 0 && FAILED == 0))
+conclude

@@ -2,6 +2,8 @@
 # Runs one case under a time limit, judges it, and keeps the score.
 
 PASSED=0 FAILED=0
+# Whether to install and build what the cases need, and run none.
+PREPARE=false
 
 # What Open MPI would choose on one node, without the second that it takes to rule out the rest.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
@@ -57,7 +59,7 @@ took_the_route() { [[ ${ROUTE-} != tcp ]] || expect '(ring|cross_memory)_operati
 # PRELOAD=false, and must exit with 0, unless it sets ABORTS=true. ROUTE, if set, is forced.
 run_case() {
     local name="$HOST${ROUTE:+ $ROUTE} $1" RANKS=$2 limit=$(($3 < LIMIT ? $3 : LIMIT)) checks=$4
-    wanted "$1" || return 0
+    wanted "$1" && ! $PREPARE || return 0
     local OUT="$RUN/${name//[^[:alnum:]_.=-]/_}.out"
     local ERR=${OUT%.out}.err start=$SECONDS environment=(FARSIDE_STATS=1) status problem='' check
     [[ -z ${ROUTE-} ]] || environment+=("FARSIDE_ROUTE=$ROUTE")
@@ -88,4 +90,12 @@ run_case() {
 # build MAKEFILE DIR [VARIABLE=VALUE | TARGET]...: makes targets in DIR, one run at a time.
 build() {
     mkdir -p "$2" && flock "$2/.lock" make -s -k -j"$(nproc)" -C "$2" -f "$HERE/$1" "${@:3}"
+}
+
+# Prints the score, and gives the verdict.
+conclude() {
+    $PREPARE && return $((FAILED != 0))
+    ((PASSED + FAILED)) || echo "no case matches '$MATCH'"
+    echo "$PASSED passed, $FAILED failed"
+    ((PASSED > 0 && FAILED == 0))
 }

@@ -3,11 +3,18 @@
 
 passed() { grep -qx passed "$OUT" || echo "did not print 'passed'"; }
 
+# sampled NAME: on the last three hosts, --quick runs what differs with the ABI, the version or the hooks.
+sampled() {
+    local sample='^(operations 3|attributes 2$|errors|handlers|datatypes|reuse|reductions|requests 2$|progress|variables'
+    sample+='|large_count|global-linked 3$|fortran-)'
+    wanted "$1" && { ! $QUICK || [[ $HOST =~ ^(mpich|openmpi)$ || $1 =~ $sample ]]; }
+}
+
 # own PROGRAM RANKS CHECKS [ARGUMENT...]. The caller may set WRAPPER, words to run the program with,
 # and VARIANT, which tells this case from others of the same program.
 own() {
     local name="$1 $2${VARIANT:+ $VARIANT}"
-    wanted "$name" || return 0
+    sampled "$name" || return 0
     prepare "build $1 for $HOST" build own.mk "$BUILT" "MPICC=${MPICC[*]}" "MPIFC=${MPIFC[*]-}" "FARSIDE=$FARSIDE" "$1" || return
     # shellcheck disable=SC2086
     run_case "$name" "$2" 120 "$3" ${WRAPPER-} "$BUILT/$1" "${@:4}"
@@ -17,6 +24,9 @@ explains_the_overrun() {
     grep -q "passes the end of rank 1's 64-byte window" "$OUT" "$ERR" || echo "farside's message is missing"
 }
 
+# progress CHECKS. Open MPI spins, so if both ranks met on one core, each fragment would cost a time slice.
+progress() { OMPI_MCA_mpi_yield_when_idle=1 own progress 2 "$1"; }
+
 semantics() {
     local program good='passed served_operations'
     own operations 1 "$good"
@@ -24,9 +34,10 @@ semantics() {
         own "$program" 3 "$good"
     done
     for program in memory hints attributes errors datatypes type_uses reuse reductions requests threads \
-        many_windows progress crowded variables; do
+        many_windows crowded variables; do
         own "$program" 2 "$good"
     done
+    progress "$good"
     own file_io 2 "$good" "$RUN/file_io.data"
     own handlers 2 'passed served_windows'
     VARIANT=fatal ABORTS=true own handlers 2 explains_the_overrun fatal
@@ -54,7 +65,7 @@ host_served_three_of_four() { expect host_windows -eq $((3 * RANKS)) && expect '
 windows_left_to_the_host() {
     own requests-with-gpu 2 'passed host_served_all'
     VARIANT=forced WRAPPER='env FARSIDE_ROUTE=shm' own requests-with-gpu 2 'passed served_operations'
-    wanted 'host_windows 2' && prepare "build the GPU runtime" build own.mk "$BUILT" libcudart.so.12 &&
+    sampled 'host_windows 2' && prepare "build the GPU runtime" build own.mk "$BUILT" libcudart.so.12 &&
         own host_windows 2 'passed host_served_three_of_four' "$BUILT/libcudart.so.12"
 }
 
@@ -88,7 +99,7 @@ over_tcp() {
     local program good='passed went_over_tcp' VARIANT=tcp WRAPPER='env FARSIDE_ROUTE=tcp'
     own requests 2 "$good" refusals
     $QUICK && return
-    own progress 2 "$good"
+    progress "$good"
     for program in operations communicators datatypes reductions threads; do
         own "$program" 3 "$good"
     done

@@ -8,7 +8,8 @@ usage: tests/run mpi [OPTION...]
 
 Runs MPI programs on libfarside_mpi.so, and checks from its counters that farside did the work.
 
-  --quick         the project's own programs, and a sample of the other parts
+  --quick         the project's own programs on the first two hosts, and a sample of the rest
+  --prepare       install and build what the cases need, and run none
   --part NAME     only this part; may be repeated
                     own     the project's C and Fortran programs
                     mpich   the lines of MPICH's RMA testlists
@@ -43,6 +44,7 @@ QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 ROUTE='' binaries='' parts=() h
 while (($#)); do
     case $1 in
     --quick) QUICK=true ;;
+    --prepare) PREPARE=true ;;
     --host-alone) HOST_ALONE=true ;;
     --part | --host | --route | --match | --limit | --from)
         (($# > 1)) || refuse "$1 needs a value"
@@ -96,6 +98,4 @@ run_parts() {
 if $HOST_ALONE || prepare "build farside" take_binaries; then
     run_parts
 fi
-((PASSED + FAILED)) || echo "no case matches '$MATCH'"
-echo "$PASSED passed, $FAILED failed"
-((PASSED > 0 && FAILED == 0))
+conclude

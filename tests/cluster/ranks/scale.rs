@@ -70,10 +70,13 @@ pub fn weigh() -> Result {
     }
     let before = heap()?;
     let _second = used_window(&job)?;
-    let after = heap()?;
+    let between = heap()?;
+    let _third = used_window(&job)?;
+    // A table of the process's may grow late, once. That is no part of a window.
+    let window = (between - before).min(heap()? - between);
 
     let connections = farside::stats::read("connections").ok_or("no count of connections")?;
-    meeting.say("window", &(after - before).to_string());
+    meeting.say("window", &window.to_string());
     meeting.say("job", &(before - at_start).to_string());
     meeting.say("connections", &connections.to_string());
     Ok(())
@@ -86,6 +89,8 @@ fn used_window(job: &Job) -> Result<Window<'_, usize>> {
     let hints = [("same_size", "true"), ("same_disp_unit", "true")];
     let mut window = job.with_hints(hints).allocate::<usize>(3)?;
     window.lock(LockKind::Exclusive, right, |epoch| epoch.put(&[rank], right, 0))?;
+    // A lock that had to wait would leave a little more behind.
+    job.barrier()?;
     window.lock_all(|epoch| epoch.accumulate(&[rank], Op::Sum, right, 1))?;
     // In a large job on few cores every wait is long, so the small job's must be too.
     if rank == 0 {
