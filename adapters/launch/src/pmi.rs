@@ -1,7 +1,7 @@
 //! A rank's side of PMI-1.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::str::FromStr;
@@ -21,6 +21,9 @@ const PIECE: usize = 320;
 /// The characters of a value that are not its piece: the whole part's length, a colon, and the
 /// terminating zero, which a launcher's limit counts.
 const OVERHEAD: usize = 22;
+
+/// The most bytes that are read as one reply. Launchers keep theirs to a few thousand.
+const LONGEST_LINE: usize = 64 << 10;
 
 /// A client of the launcher. A part is stored in pieces, each as `LENGTH:HEX`, so that a short
 /// part costs its readers one request.
@@ -42,7 +45,11 @@ impl Pmi {
             Identity::Ticket(ticket) => {
                 link.ask(&format!("initack pmiid={ticket}"), "initack")?;
                 let size = link.receive("set")?.get("size")?;
-                let rank = link.receive("set")?.get("rank")?;
+                let reply = link.receive("set")?;
+                let rank = reply.get("rank")?;
+                if rank >= size {
+                    return Err(reply.lacks("a rank below the job's size"));
+                }
                 let _debug_level = link.receive("set")?;
                 (rank, size)
             }
@@ -118,8 +125,13 @@ impl Link {
 
     fn receive(&mut self, expected: &'static str) -> Result<Reply, Error> {
         let mut line = String::new();
-        if self.0.read_line(&mut line).map_err(broken)? == 0 {
-            return Err(Error::Closed);
+        match self.0.by_ref().take(LONGEST_LINE as u64).read_line(&mut line).map_err(broken)? {
+            0 => return Err(Error::Closed),
+            LONGEST_LINE => {
+                let reply = format!("a line of {LONGEST_LINE} bytes or more");
+                return Err(Error::Protocol { expected, reply });
+            }
+            _ => {}
         }
         let granted = field(&line, "cmd") == Some(expected)
             && field(&line, "rc").is_none_or(|code| code == "0");
@@ -144,5 +156,36 @@ impl Reply {
 
     fn lacks(&self, expected: &'static str) -> Error {
         Error::Protocol { expected, reply: outline(&self.0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    /// Why a rank does not join a launcher that sends `replies` over and over.
+    fn refusal(replies: &'static str) -> String {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        let launcher = std::thread::spawn(move || {
+            (0..1 << 16).try_for_each(|_| theirs.write_all(replies.as_bytes()))
+        });
+        let error = Pmi::join(ours.into(), Identity::Ticket(5)).unwrap_err();
+        let _hung_up_or_done = launcher.join().unwrap();
+        error.to_string()
+    }
+
+    #[test]
+    fn a_rank_outside_its_job_is_refused() {
+        let error = refusal("cmd=initack\ncmd=set size=2\ncmd=set rank=2\ncmd=set debug=0\n");
+        assert!(error.contains("a rank below the job's size"), "{error}");
+    }
+
+    #[test]
+    fn a_reply_without_an_end_is_refused() {
+        let error = refusal("cmd=initack and then more than a launcher would ever have to say ");
+        assert!(error.contains("a line of 65536 bytes or more"), "{error}");
     }
 }

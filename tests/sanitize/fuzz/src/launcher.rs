@@ -89,7 +89,7 @@ fn rank(input: &mut Input<'_>) -> Result<(), crate::Error> {
     let identity = if ticket { Identity::Ticket(5) } else { Identity::Known { rank: 0, size: 1 } };
     let mut pmi = Pmi::join(ours.into(), identity)?;
     let (rank, size) = pmi.place();
-    assert!(ticket || rank < size, "joined as rank {rank} of {size}");
+    assert!(rank < size, "joined as rank {rank} of {size}");
     pmi.publish(1, &vec![0xc0; len])?;
     pmi.fetch(1, 0, &mut vec![0; len])?;
     pmi.finalize()
