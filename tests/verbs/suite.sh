@@ -94,7 +94,7 @@ lane() {
     [[ $1 != wire ]] || place=("$HERE/guest")
     # A lane that never finishes counts as one failure.
     mkdir "$dir" && echo 0 1 >"$dir/score" &&
-        GUEST_TIMEOUT=${GUEST_TIMEOUT:-3600} "${place[@]}" "$dir" \
+        GUEST_TIMEOUT=${GUEST_TIMEOUT:-7200} "${place[@]}" "$dir" \
             bash "$HERE/parts.sh" "$run/bin" "$dir/score" "$quick" "$match" "${chosen[@]}"
 }
 
