@@ -87,9 +87,11 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         (start != end).then(|| (Blocks { start, stride: 0 }.pointer(0), (end - start) as usize))
     }
 
-    /// Records that the first `len` bytes of the [landing](Self::landing) have arrived.
+    /// Records that the first `len` bytes of the [landing](Self::landing) have arrived. More than
+    /// it has count as all of it, so that no later reply is written past its end.
     pub fn landed(&mut self, len: usize) {
-        self.landing.start += len as u64;
+        let Some((_, left)) = self.landing() else { return };
+        self.landing.start += len.min(left) as u64;
         if self.landing.is_empty() {
             self.fetches.pop_front();
         }

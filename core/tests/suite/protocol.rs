@@ -256,3 +256,16 @@ fn a_stream_whose_window_goes_away_is_refused_and_touches_it_no_more() {
     assert_eq!(link.serve(), "WIN Flushed");
     assert_eq!(result.bytes(), [[1; 32], [0; 32]].concat());
 }
+
+#[test]
+fn a_landing_cannot_be_moved_past_its_result() {
+    let (target, result) = (Target::new(), Memory::new(&[7; 64]));
+    let mut link = Link::new(&target);
+    assert_eq!(link.operate(Action::GET, &result, 8), Sent::All);
+    link.origin.landed(1);
+    assert_eq!(link.origin.fetching(), 1, "nothing has begun to land");
+    assert_eq!(link.serve_within(40), "");
+    assert_eq!(link.origin.landing().map(|(_, left)| left), Some(32));
+    link.origin.landed(33);
+    assert_eq!((link.origin.landing(), link.origin.fetching()), (None, 0));
+}
