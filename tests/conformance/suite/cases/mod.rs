@@ -15,6 +15,7 @@ mod neighbours;
 mod network;
 mod resources;
 mod safety;
+mod soundness;
 mod synchronization;
 mod transfers;
 mod verbs;
@@ -39,6 +40,7 @@ pub fn all() -> Vec<Case> {
         network::cases(),
         resources::cases(),
         safety::cases(),
+        soundness::cases(),
         synchronization::cases(),
         transfers::cases(),
         verbs::cases(),

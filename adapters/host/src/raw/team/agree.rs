@@ -37,14 +37,49 @@ pub(super) fn fold(records: &[u8], len: usize, combine: Combine<'_>) -> Vec<u8> 
     all
 }
 
+/// A rank's `record`, followed by an FNV-1a hash of both.
+fn sealed(rank: usize, record: &[u8]) -> Vec<u8> {
+    let bytes = (rank as u64).to_le_bytes().into_iter().chain(record.iter().copied());
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    [record, &hash.to_le_bytes()].concat()
+}
+
+impl Outside<'_> {
+    /// Every rank's record. They hold addresses, and a communicator is the user's own code, so one
+    /// that has been damaged or put in another rank's place must not be believed.
+    fn gather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        let (rank, size) = (self.ranks.rank(), self.ranks.size());
+        if rank >= size {
+            let message =
+                format_args!("the communicator has {size} ranks, and calls this one {rank}");
+            return Err(Error::new(ErrorClass::Rank, message));
+        }
+        let sent = sealed(rank, mine);
+        let (mut all, mut records) = (vec![0; sent.len() * size], Vec::new());
+        self.ranks.all_gather(&sent, &mut all)?;
+        for (rank, received) in all.chunks(sent.len()).enumerate() {
+            let record = &received[..mine.len()];
+            if received != sealed(rank, record) {
+                let message = format_args!(
+                    "the communicator's all-gather did not put rank {rank}'s bytes in their place"
+                );
+                return Err(Error::new(ErrorClass::Other, message));
+            }
+            records.extend(record);
+        }
+        Ok(records)
+    }
+}
+
 impl Exchange for Outside<'_> {
     fn rank(&self) -> usize {
         self.ranks.rank()
     }
 
     fn exchange(&self, mine: &[u8], combine: Combine<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
-        let (len, mut records) = (mine.len(), vec![0; mine.len() * self.ranks.size()]);
-        self.ranks.all_gather(mine, &mut records)?;
+        let (len, mut records) = (mine.len(), self.gather(mine)?);
         let all = fold(&records, len, combine);
         if let Some(near) = self.near {
             records = near.iter().flat_map(|rank| &records[rank * len..][..len]).copied().collect();
