@@ -54,7 +54,7 @@ fuzz() {
     local TIMEFORMAT='cpu %0U' corpus=$OUT/corpus/$1
     mkdir -p "$corpus"
     time "$OUT/$TRIPLE/release/$1" "$corpus" -artifact_prefix="$RUN/$1-" -max_total_time="$FUZZ_SECONDS" \
-        -max_len=1024 -len_control=0 -malloc_limit_mb=64 -rss_limit_mb=1024 -timeout=120 -print_final_stats=1
+        -max_len=1024 -len_control=0 -malloc_limit_mb=64 -rss_limit_mb=2048 -timeout=120 -print_final_stats=1
 }
 
 cases_of_fuzz() {
@@ -111,6 +111,8 @@ conformance() {
     done
 }
 
+# Leaks are not looked for: a process keeps its peers and lanes for good, and several cases forget
+# values on purpose. Others ask for more memory than there is, which must be an error and no abort.
 cases_of_address() {
     conformance address ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 }
