@@ -19,6 +19,8 @@ pub(crate) struct Latch(AtomicU32);
 /// A latch that holds this or more, as no process id is, has been left to the visitors of its
 /// [stripe](crate::stripes) that have that *pass*.
 pub(crate) const PASS: u32 = 1 << 31;
+/// Linux's process ids have at most 22.
+const PID_BITS: u32 = 24;
 /// The pass that every visitor has.
 pub(crate) const ALL: u32 = u32::MAX;
 
@@ -51,11 +53,19 @@ impl Latch {
         Ok(held.expect("the wait ends when the latch is taken"))
     }
 
-    /// Takes a latch that only the calling thread ever takes. This orders nothing.
+    /// Takes a latch that only the calling thread ever takes, for a `purpose` below 128.
     #[inline(always)]
-    pub(crate) fn occupy(&self, pid: u32) -> Held<'_> {
-        self.0.store(pid, Relaxed);
+    pub(crate) fn occupy(&self, pid: u32, purpose: u32) -> Held<'_> {
+        // Publishes the last purpose's accesses to `pass_purpose`, which may miss the release between.
+        self.0.store(pid | purpose << PID_BITS, Release);
         Held(self)
+    }
+
+    /// Waits until it is not [occupied](Self::occupy) for `purpose`.
+    pub(crate) fn pass_purpose(&self, purpose: u32) {
+        let has_left = || self.is_free() || self.state() >> PID_BITS != purpose;
+        // A dead holder does nothing more, which is all that the caller needs.
+        let _ = wait::until(Manner::Quiet, has_left, || self.watch());
     }
 
     /// Its holder, 0, or the pass that it has been [left open](Held::leave_open) to.
@@ -96,7 +106,7 @@ impl Latch {
         // Relaxed: the second load only tells a holder that died from one that released and left.
         let holder = self.0.load(Relaxed);
         if (1..PASS).contains(&holder)
-            && peer::status(holder).is_none()
+            && peer::status(holder % (1 << PID_BITS)).is_none()
             && self.0.load(Relaxed) == holder
         {
             let message = format!("process {holder} died in the middle of an operation");

@@ -17,7 +17,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::alarm;
 use crate::pool::{self, Block, File, Place};
-use crate::stripes::{self, Bench, Stripes};
+use crate::stripes::{Bench, Stripes};
 use crate::wait::{self, Bell};
 use crate::{Error, Line, Result, cross_memory, exposure, lock, ring};
 
@@ -159,8 +159,6 @@ impl Peer {
         // A kernel without network namespaces has no such link.
         fs::read_link("/proc/self/ns/net").ok().hash(&mut host);
 
-        // Before farside starts any thread.
-        stripes::prepare();
         let file = pool::file()?;
         let (pointer, page) = Block::new(size_of::<Page>() as u64, 64)?.leak();
         let identity = Identity {
@@ -184,7 +182,8 @@ impl Peer {
 
     fn new(identity: Identity, file: &'static File) -> Result<Self> {
         // SAFETY: the owner keeps a zeroed block there for good, and a page is all atomics.
-        let page = unsafe { file.pointer(identity.page)?.cast().as_ref() };
+        let page: &Page = unsafe { file.pointer(identity.page)?.cast().as_ref() };
+        page.stripes.meet();
         let (cross_memory, lane) = (OnceLock::new(), OnceLock::new());
         Ok(Self {
             identity,

@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, compiler_fence};
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -49,6 +49,11 @@ pub(crate) fn stripe_of(address: u64, unit: u64) -> Range<u64> {
     start..start + STRIPE + unit - 1
 }
 
+#[inline(always)]
+fn index_of(address: u64) -> u32 {
+    (address / STRIPE % LOCKS as u64) as u32
+}
+
 #[repr(C, align(64))]
 struct Stripe {
     latch: Latch,
@@ -70,6 +75,9 @@ pub(crate) struct Stripes {
     enrolled: Line<AtomicU32>,
     /// When a stripe may next open, in nanoseconds. It only tunes, so it is relaxed.
     not_before: AtomicU64,
+    /// Whether a process that could not close one has met the owner, which it does before any window
+    /// joins the two.
+    stay_closed: AtomicBool,
     benches: [Bench; BENCHES],
 }
 
@@ -95,13 +103,13 @@ pub enum Guard {
 impl Stripes {
     #[inline(always)]
     fn at(&self, address: u64) -> &Stripe {
-        &self.stripes[(address / STRIPE) as usize % LOCKS]
+        &self.stripes[index_of(address) as usize]
     }
 
     /// The lock for an element that begins at `address`.
     #[inline(always)]
     pub(crate) fn set_of(address: u64) -> Set {
-        1 << (address / STRIPE % LOCKS as u64)
+        1 << index_of(address)
     }
 
     /// Releases locks whose guards the caller has forgotten.
@@ -137,7 +145,7 @@ impl Stripes {
             (0..pauses).for_each(|_| std::hint::spin_loop());
             pauses = (2 * pauses + 4).min(MOST_PAUSES);
             taken = match latch.try_close(pid) {
-                Some((held, pass)) => Some(self.evict(held, pass)),
+                Some((held, pass)) => Some(self.evict(held, pass, address)),
                 None => latch.is_free().then(|| self.try_lock(address, pid)).flatten().map(Ok),
             };
             taken.is_some()
@@ -146,8 +154,9 @@ impl Stripes {
         taken.expect("the wait ends when the latch is taken")
     }
 
-    /// Waits out the visitors of a stripe that has just been closed to `pass`.
-    fn evict<'a>(&self, held: Held<'a>, pass: u32) -> Result<Held<'a>> {
+    /// Waits out the visitors of a stripe that has just been closed to `pass`. Those of others may never
+    /// be seen to rest.
+    fn evict<'a>(&self, held: Held<'a>, pass: u32, address: u64) -> Result<Held<'a>> {
         if let Err(error) = fence_all_processes() {
             held.leave_open(pass);
             return Err(error);
@@ -158,7 +167,7 @@ impl Stripes {
             .iter()
             .take(enrolled as usize)
             .flat_map(|bench| &bench.0)
-            .for_each(Latch::pass);
+            .for_each(|seat| seat.pass_purpose(index_of(address)));
         let from = self.not_before.load(Relaxed).max(now());
         self.not_before.store(from + (PAUSE * enrolled).as_nanos() as u64, Relaxed);
         stats::STRIPE_CLOSINGS.add(1);
@@ -182,7 +191,7 @@ impl Stripes {
         &self,
         Visitor { pid, seat, address, atomic }: Visitor,
     ) -> Option<Guard> {
-        let seated = seat.occupy(pid);
+        let seated = seat.occupy(pid, index_of(address));
         // The visitor's half of the handshake.
         compiler_fence(SeqCst);
         match self.at(address).latch.state() {
@@ -220,7 +229,14 @@ impl Stripes {
     #[cold]
     #[inline(never)]
     fn may_open(&self) -> bool {
-        now() >= self.not_before.load(Relaxed)
+        !self.stay_closed.load(Relaxed) && now() >= self.not_before.load(Relaxed)
+    }
+
+    /// Sees that no more open, unless this process can close them.
+    pub(crate) fn meet(&self) {
+        if !prepare() {
+            self.stay_closed.store(true, Relaxed);
+        }
     }
 }
 

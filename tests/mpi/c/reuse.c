@@ -90,6 +90,45 @@ static void a_new_type_has_no_name_or_attribute(const struct window *w) {
     MPI_Type_free_keyval(&key);
 }
 
+/* MPICH gives a part's own handle, whose freeing must not pass for that of the part. */
+static void a_second_reference_changes_nothing(const struct window *w) {
+    for (int round = 0; round < ROUNDS; round++) {
+        char name[MPI_MAX_OBJECT_NAME];
+        int count, length;
+        MPI_Datatype part = made(1, 8), whole, second;
+        use(w, part, 10);
+        if (round % 2) MPI_Type_set_name(part, "mine");
+        MPI_Type_contiguous(2, part, &whole);
+        MPI_Type_get_contents(whole, 1, 0, 1, &count, &(MPI_Aint){0}, &second);
+        MPI_Type_free(&second);
+        MPI_Type_free(&whole);
+        MPI_Datatype twin = made(1, 8);
+        MPI_Type_get_name(twin, name, &length);
+        CHECK(twin != part && strcmp(name, "mine") != 0);
+        use(w, part, 10);
+        MPI_Type_free(&twin);
+        MPI_Type_free(&part);
+    }
+}
+
+/* It must come before any other attribute is set. */
+static void a_kept_type_does_not_keep_its_parts_attributes(const struct window *w) {
+    int key, before = deletions;
+    MPI_Datatype part = made(1, 10), whole;
+    use(w, part, 12);
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Type_contiguous(1, part, &whole);
+        MPI_Type_commit(&whole);
+        use(w, whole, 12);
+        MPI_Type_free(&whole);
+    }
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, count_deletion, &key, NULL);
+    MPI_Type_set_attr(part, key, &key);
+    MPI_Type_free(&part);
+    CHECK_EQ(deletions - before, 1);
+    MPI_Type_free_keyval(&key);
+}
+
 /* Long recipes that differ only in the middle, and more of them than are remembered. */
 static void long_types_are_told_apart(const struct window *w) {
     enum { BLOCKS = 400 };
@@ -155,6 +194,8 @@ int main(void) {
     start(MPI_THREAD_SINGLE);
     struct window w = open_window(ALLOCATE, INTS * sizeof(int), MPI_COMM_WORLD);
     a_type_made_again_is_what_was_asked_for(&w);
+    a_second_reference_changes_nothing(&w);
+    a_kept_type_does_not_keep_its_parts_attributes(&w);
     a_new_type_has_no_name_or_attribute(&w);
     long_types_are_told_apart(&w);
     a_groups_handle_may_come_to_name_another(&w);

@@ -93,8 +93,7 @@ impl Cache {
         let Some(Live { compiled, slot: Some(slot) }) = self.live.get(&handle) else {
             return false;
         };
-        // The host may have given the program a second reference under the same handle. A spare keeps
-        // its parts alive, and so would delay the deletion of their attributes.
+        // A spare keeps its parts alive, and so would delay the deletion of their attributes.
         let wanted = |known: &&mut Known| {
             Arc::ptr_eq(&known.compiled, compiled)
                 && known.recurs
@@ -211,7 +210,7 @@ pub(super) fn construct(recipe: &Recipe, new: HandlePlace, make: impl FnOnce() -
     code
 }
 
-/// Has the host free every spare, before it ends.
+/// Has the host free every spare.
 pub fn release_spares() {
     if is_in_use() {
         (0..SLOTS[0] + SLOTS[1]).for_each(|slot| remember(slot, None));
@@ -224,7 +223,7 @@ export!(
         if (is_in_use() || labels::any())
             && let Some(handle) = host().width.read(datatype)
         {
-            let may_keep = !labels::remove(handle) && !lifecycle::is_ending();
+            let may_keep = !labels::free(handle) && !lifecycle::is_ending();
             let keep_or_forget = |cache: &mut Cache| {
                 cache.displaced.clear();
                 let kept = may_keep && cache.keep(handle);

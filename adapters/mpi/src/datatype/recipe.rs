@@ -94,6 +94,8 @@ pub struct Recipe {
     integers: SmallVec<[c_int; 14]>,
     /// The addresses, or the large counts: no constructor has both.
     wide: SmallVec<[i64; 4]>,
+    /// Whether they are large counts, which `MPI_Type_get_envelope` shows.
+    is_large: bool,
     pub parts: SmallVec<[Part; 3]>,
 }
 
@@ -108,7 +110,7 @@ struct Envelope {
 }
 
 /// The `int` forms fail on a type that a large-count constructor made.
-fn host_has_large_counts() -> bool {
+pub fn host_has_large_counts() -> bool {
     static ENVELOPE: Symbol = Symbol::new("PMPI_Type_get_envelope_c");
     ENVELOPE.address().is_some()
 }
@@ -200,7 +202,7 @@ impl Recipe {
             });
         let parts = parts.collect::<Result<_>>();
         handles.into_iter().filter(|&part| tables().compiled(part).is_none()).for_each(give_back);
-        Ok(Self { combiner, integers: narrow, wide, parts: parts? })
+        Ok(Self { combiner, integers: narrow, wide, is_large: counts != 0, parts: parts? })
     }
 
     /// The constructor's numeric arguments in the order of its parameters, whatever their C types.
@@ -229,7 +231,13 @@ impl Recipe {
         addresses: &[i64],
         parts: SmallVec<[Part; 3]>,
     ) -> Self {
-        Self { combiner, integers: joined(integers), wide: joined(&[addresses]), parts }
+        Self {
+            combiner,
+            integers: joined(integers),
+            wide: joined(&[addresses]),
+            is_large: false,
+            parts,
+        }
     }
 
     /// How many numbers it has, with those of its parts; or the most possible, if it does not tell
@@ -264,6 +272,11 @@ impl Recipe {
         // A product's high bits depend on all of its factors'.
         (fold(fold(first, &self.integers), &self.wide) >> 48) as usize
     }
+}
+
+/// How many types a valid one is built from.
+pub fn parts_of(datatype: Handle) -> usize {
+    Envelope::of(datatype).map_or(0, |envelope| envelope.types as usize)
 }
 
 /// Frees the reference that the host gave with a recipe, unless the part is predefined.
