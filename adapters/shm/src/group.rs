@@ -285,6 +285,8 @@ impl Group {
         });
         if let (Err(_), Some(failure)) = (&outcome, suspect) {
             self.fail(failure);
+            // The suspect may have ended only because it learnt of an earlier failure.
+            return self.check();
         }
         outcome
     }
