@@ -114,13 +114,21 @@ impl Job {
 
     /// Makes a job of the `ranks` of an MPI communicator, or of anything else that has an
     /// all-gather. They are not needed afterwards.
-    pub fn over(ranks: &dyn Communicator) -> Result<Self> {
-        Ok(Self { team: Team::new(ranks)?, calls: Mutex::new(0), launcher: Mutex::new(None) })
+    ///
+    /// # Safety
+    ///
+    /// Every rank makes this call, and the all-gather delivers what they give it: the promises that
+    /// [`Communicator`] lists.
+    pub unsafe fn over(ranks: &dyn Communicator) -> Result<Self> {
+        // SAFETY: the caller's promises, passed on.
+        let team = unsafe { Team::new(ranks)? };
+        Ok(Self { team, calls: Mutex::new(0), launcher: Mutex::new(None) })
     }
 
     fn form(launcher: Option<Membership>) -> Result<Self> {
         let ranks = Bootstrap(RefCell::new(launcher));
-        let job = Self::over(&ranks)?;
+        // SAFETY: the launcher's connection is this call's alone, and only a job's ranks reach its store.
+        let job = unsafe { Self::over(&ranks)? };
         *lock(&job.launcher) = ranks.0.into_inner();
         Ok(job)
     }

@@ -41,6 +41,12 @@ impl Error {
         Self::new(class, format_args!("cannot {what}: {cause}{advice}"))
     }
 
+    /// No route leads to `rank`, for the reason `why`.
+    #[cold]
+    pub fn unreachable(rank: usize, why: impl fmt::Display) -> Self {
+        Self::new(ErrorClass::Unreachable, format_args!("no route leads to rank {rank}: {why}"))
+    }
+
     /// MPI's class for the error.
     pub fn class(&self) -> ErrorClass {
         self.0.0

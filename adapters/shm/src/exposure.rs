@@ -92,10 +92,12 @@ impl Entry {
         let table = self.table.load(Relaxed);
         let mut entries: &[region::Entry] = &[];
         if table != 0 {
-            let first = owner.pointer(Place(table & !63))?.cast().as_ptr();
-            // SAFETY: pools stay mapped, and entries are atomics, so even a table that its owner has
-            // since freed can be read.
-            entries = unsafe { std::slice::from_raw_parts(first, 1 << (table % 64)) };
+            // SAFETY: the place is a block's of the owner. Pools stay mapped, and entries are atomics, so
+            // even a table that has since been freed can be read.
+            entries = unsafe {
+                let first = owner.pointer(Place(table & !63))?.cast().as_ptr();
+                std::slice::from_raw_parts(first, 1 << (table % 64))
+            };
         }
         Ok(Regions { roots: &self.roots, entries })
     }

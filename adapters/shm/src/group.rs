@@ -90,7 +90,8 @@ pub struct GroupBlock(Option<Block>);
 impl GroupBlock {
     /// The block for a group of `ranks`.
     pub fn new(ranks: usize) -> Result<Self> {
-        Ok(Self(Some(Block::new((size_of::<Header>() + ranks * seat_size(ranks)) as u64, 64)?)))
+        let len = ranks.saturating_mul(seat_size(ranks)).saturating_add(size_of::<Header>());
+        Ok(Self(Some(Block::new(len as u64, 64)?)))
     }
 
     /// How the other ranks find it.
@@ -152,15 +153,20 @@ const fn seat_size(ranks: usize) -> usize {
 impl Group {
     /// Takes `seat` among `members`, each with its rank, whose first has the [`GroupBlock`] at
     /// `place`. The window or job has `size` ranks in all.
-    pub fn join(
+    ///
+    /// # Safety
+    ///
+    /// That block was made for so many members, and is not dropped before this call returns.
+    pub unsafe fn join(
         members: Vec<(usize, &'static Peer)>,
         seat: usize,
         size: usize,
         place: Place,
     ) -> Result<Self> {
         let (ranks, peers): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-        let base = peers[0].pointer(place)?;
-        // SAFETY: pools stay mapped, and a header is all atomics.
+        // SAFETY: the caller's promise, passed on.
+        let base = unsafe { peers[0].pointer(place)? };
+        // SAFETY: the block begins with a header, which is all atomics, and is kept while it has users.
         let header: &Header = unsafe { base.cast().as_ref() };
         header.users.0.fetch_add(1, SeqCst);
         Ok(Self {

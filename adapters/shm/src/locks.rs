@@ -92,8 +92,13 @@ impl PartLock {
     }
 
     /// The locks in the [`block`](Self::block) that the first rank of `group` has at `place`.
-    pub fn all(group: &Group, place: Place) -> Result<&'static [PartLock]> {
-        let first = group.peers()[0].pointer(place)?.cast().as_ptr();
+    ///
+    /// # Safety
+    ///
+    /// That block was made for the group's ranks, and is kept for as long as the locks are used.
+    pub unsafe fn all(group: &Group, place: Place) -> Result<&'static [PartLock]> {
+        // SAFETY: the caller's promise, passed on.
+        let first = unsafe { group.peers()[0].pointer(place)? }.cast().as_ptr();
         // SAFETY: pools stay mapped, and the block holds a lock, all atomics, for each rank.
         Ok(unsafe { std::slice::from_raw_parts(first, group.peers().len()) })
     }

@@ -62,9 +62,13 @@ unsafe impl Sync for Part {}
 
 impl Part {
     /// The part that `owner`, as `rank`, has at `address`; `mapped` is where this process has it,
-    /// or null. It is `empty` if it has no bytes and the window is not dynamic. Unless there are
-    /// `threads`, no two calls into this crate overlap.
-    pub fn new(
+    /// or null. It is `empty` if it has no bytes and the window is not dynamic.
+    ///
+    /// # Safety
+    ///
+    /// `address` is what `owner` gave for the part, and `mapped` is as said. Unless there are
+    /// `threads`, no call on the part overlaps any other call into this crate.
+    pub unsafe fn new(
         owner: &'static Peer,
         rank: usize,
         address: Address,
@@ -205,12 +209,17 @@ impl Part {
     }
 
     /// How far from its owner's addresses a region is mapped here, if it is.
+    ///
+    /// # Safety
+    ///
+    /// The region is one that the owner has published.
     #[inline(always)]
-    fn distance(&self, region: &Region) -> Result<Option<u64>> {
+    unsafe fn distance(&self, region: &Region) -> Result<Option<u64>> {
         if !self.ringed || region.place == Place::NONE.0 {
             return Ok((!self.ringed).then_some(0));
         }
-        let mapped = self.owner.pointer(Place(region.place))?.expose_provenance();
+        // SAFETY: the owner found that place in its pool.
+        let mapped = unsafe { self.owner.pointer(Place(region.place))? }.expose_provenance();
         Ok(Some((mapped.get() as u64).wrapping_sub(region.start)))
     }
 

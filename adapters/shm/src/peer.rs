@@ -59,13 +59,13 @@ impl Identity {
         self.host
     }
 
-    /// Refuses a process whose farside has another version.
-    pub fn check_version(&self) -> Result<()> {
+    /// Refuses a process, which is `rank` in messages, whose farside has another version.
+    pub fn check_version(&self, rank: usize) -> Result<()> {
         if self.version == VERSION {
             return Ok(());
         }
-        let message = format!("its protocol version is {:#x}, not {VERSION:#x}", self.version);
-        Err(Error::new(ErrorClass::Unreachable, message))
+        let why = format_args!("its protocol version is {:#x}, not {VERSION:#x}", self.version);
+        Err(Error::unreachable(rank, why))
     }
 
     /// Takes into account that the process may compete with this one for cores.
@@ -177,10 +177,14 @@ impl Peer {
         if let Some(launcher) = rustix::process::getppid().filter(|parent| !parent.is_init()) {
             let _ = rustix::process::set_ptracer(PTracer::ProcessID(launcher));
         }
-        Self::new(identity, file)
+        // SAFETY: both are this process's own.
+        unsafe { Self::new(identity, file) }
     }
 
-    fn new(identity: Identity, file: &'static File) -> Result<Self> {
+    /// # Safety
+    ///
+    /// `identity` is a process's own, and `file` its pool.
+    unsafe fn new(identity: Identity, file: &'static File) -> Result<Self> {
         // SAFETY: the owner keeps a zeroed block there for good, and a page is all atomics.
         let page: &Page = unsafe { file.pointer(identity.page)?.cast().as_ref() };
         page.stripes.meet();
@@ -205,7 +209,11 @@ impl Peer {
     }
 
     /// The process that `identity` describes, which is `rank` in messages.
-    pub fn meet(identity: Identity, rank: usize) -> Result<&'static Self> {
+    ///
+    /// # Safety
+    ///
+    /// `identity` is what some process's [`identity`](Self::identity) gave.
+    pub unsafe fn meet(identity: Identity, rank: usize) -> Result<&'static Self> {
         let this = Self::this()?;
         if identity == this.identity {
             return Ok(this);
@@ -215,21 +223,20 @@ impl Peer {
             return Ok(peer);
         }
 
-        let unreachable = |why: &dyn std::fmt::Display| {
-            Error::new(
-                ErrorClass::Unreachable,
-                format_args!("no route leads to rank {rank}: {why}"),
-            )
-        };
-        identity.check_version().map_err(|why| unreachable(&why))?;
+        identity.check_version(rank)?;
         if identity.machine != this.identity.machine {
-            return Err(unreachable(&"it is on another machine or in another PID namespace"));
+            return Err(Error::unreachable(
+                rank,
+                "it is on another machine or in another PID namespace",
+            ));
         }
-        let fd = identity.open(identity.fd, identity.inode).map_err(|why| unreachable(&why))?;
-        let peer =
-            Box::leak(Box::new(Self::new(identity, Box::leak(Box::new(File::new(fd.into()))))?));
+        let fd = identity
+            .open(identity.fd, identity.inode)
+            .map_err(|why| Error::unreachable(rank, why))?;
+        let file = Box::leak(Box::new(File::new(fd.into())));
+        // SAFETY: the caller vouches for the identity, and `open` has checked the file against it.
+        let peer = Box::leak(Box::new(unsafe { Self::new(identity, file)? }));
         peers.insert(identity.token, peer);
-
         Ok(peer)
     }
 
@@ -269,9 +276,14 @@ impl Peer {
     }
 
     /// Where a place in this peer's pool is mapped here.
+    ///
+    /// # Safety
+    ///
+    /// `place` is in a [`Block`] that the peer has or once had.
     #[inline]
-    pub fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
-        self.file.pointer(place)
+    pub unsafe fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
+        // SAFETY: the caller's promise, passed on.
+        unsafe { self.file.pointer(place) }
     }
 
     /// This process's seats at the peer's stripes, if it can visit them.

@@ -79,8 +79,13 @@ impl File {
     }
 
     /// The address of `place`, whose segment is mapped if need be.
+    ///
+    /// # Safety
+    ///
+    /// `place` is in a block that this pool has had. One that gave a segment another length would
+    /// mislead later look-ups.
     #[inline(always)]
-    pub(crate) fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
+    pub(crate) unsafe fn pointer(&self, place: Place) -> Result<NonNull<u8>> {
         let segment = place.segment();
         let number = segment.offset() >> SEGMENT_ORDER;
         // Large segments' numbers end in zeros, so fold the higher bits in.
@@ -244,7 +249,8 @@ impl Allocator {
         rustix::fs::ftruncate(file.fd(), end)
             .map_err(|cause| Error::system("grow shared memory", cause))?;
         let place = Place::new(offset, order);
-        self.segments.insert(file.pointer(place)?.addr().get(), place);
+        // SAFETY: the file has just grown by that segment.
+        self.segments.insert(unsafe { file.pointer(place)? }.addr().get(), place);
         self.end = end;
         Ok(offset)
     }
@@ -292,7 +298,8 @@ impl Block {
             offset
         };
         let place = Place::new(offset, order);
-        let pointer = file()?.pointer(place)?;
+        // SAFETY: the allocator gave it.
+        let pointer = unsafe { file()?.pointer(place)? };
         if order < RELEASE_ORDER {
             // SAFETY: the block is mapped, and nobody else has it.
             unsafe { pointer.write_bytes(0, len as usize) };

@@ -34,7 +34,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let parity = world.rank() % 2;
     let half = world.split_by_color(Color::with_value(parity)).ok_or("the split failed")?;
 
-    let job = Job::over(&Ranks(&half))?;
+    // SAFETY: every rank of `half` makes this call, and the all-gather is MPI's.
+    let job = unsafe { Job::over(&Ranks(&half))? };
     let mut window = job.allocate::<i32>(1)?;
     window.fence(|epoch| epoch.accumulate(&[world.rank()], Op::Sum, 0, 0))?;
 

@@ -41,7 +41,7 @@ fn main() -> ExitCode {
 /// Joins through files if the environment names a meeting, and else through the launcher.
 fn join() -> Result<Job> {
     Ok(match Meeting::from_environment() {
-        Some(meeting) => Job::over(&meeting)?,
+        Some(meeting) => meeting.job()?,
         None => Job::join()?,
     })
 }

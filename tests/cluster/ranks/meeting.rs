@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, thread};
 
+use farside::Job;
 use farside::raw::Communicator;
 
 /// One rank's view of a directory that all ranks share.
@@ -23,6 +24,12 @@ impl Meeting {
         let number = |name| env::var(name).ok()?.parse().ok();
         let (rank, size) = (number("RANK")?, number("RANKS")?);
         Some(Self { directory: env::var_os("MEETING")?.into(), rank, size, round: Cell::new(0) })
+    }
+
+    /// The job of the ranks that meet.
+    pub fn job(&self) -> farside::Result<Job> {
+        // SAFETY: the ranks run one program, and each round has a file of its own.
+        unsafe { Job::over(self) }
     }
 
     /// Whether somebody has made the file `name`.

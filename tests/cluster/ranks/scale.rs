@@ -61,7 +61,7 @@ pub fn weigh() -> Result {
     };
 
     let at_start = heap()?;
-    let job = Job::over(&meeting)?;
+    let job = meeting.job()?;
     // Connections belong to the job, so make all that a slow barrier could need beforehand.
     let first = used_window(&job)?;
     for distance in (0..job.size().next_power_of_two().ilog2()).map(|step| 1 << step) {

@@ -18,7 +18,7 @@ const FLOOD: usize = 1 << 21;
 
 pub fn run(way: &str) -> crate::Result {
     let meeting = Meeting::from_environment().ok_or("MEETING, RANK and RANKS must be set")?;
-    let job = Job::over(&meeting)?;
+    let job = meeting.job()?;
     let mut window = job.allocate::<u64>(1 + FLOOD)?;
     let scene = Scene { job: &job, meeting: &meeting };
     let way = match way {

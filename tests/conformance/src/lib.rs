@@ -84,6 +84,26 @@ refused! {
         right: "team.batch(|batch| std::thread::scope(|s| s.spawn(|| team.flush()).join().unwrap()))?;",
         wrong: "team.batch(|batch| std::thread::scope(|s| s.spawn(|| batch.flush()).join().unwrap()))?;"
     }
+    a_job_over_ranks_that_nobody_vouches_for {
+        right: "let _ = |ranks: &farside::raw::Team| unsafe { farside::Job::over(ranks) };",
+        wrong: "let _ = |ranks: &farside::raw::Team| farside::Job::over(ranks);"
+    }
+    a_team_of_ranks_that_nobody_vouches_for {
+        right: "let _ = |ranks: &farside::raw::Team| unsafe { farside::raw::Team::new(ranks) };",
+        wrong: "let _ = |ranks: &farside::raw::Team| farside::raw::Team::new(ranks);"
+    }
+    a_process_whose_identity_is_made_up {
+        right: "let _ = unsafe { farside_shm::Peer::meet(farside::Zeroable::zeroed(), 0) };",
+        wrong: "let _ = farside_shm::Peer::meet(farside::Zeroable::zeroed(), 0);"
+    }
+    a_group_whose_place_is_made_up {
+        right: "let _ = |members| unsafe { farside_shm::Group::join(members, 0, 1, Default::default()) };",
+        wrong: "let _ = |members| farside_shm::Group::join(members, 0, 1, Default::default());"
+    }
+    locks_whose_place_is_made_up {
+        right: "let _ = |group| unsafe { farside_shm::PartLock::all(group, Default::default()) };",
+        wrong: "let _ = |group| farside_shm::PartLock::all(group, Default::default());"
+    }
     an_element_with_invalid_bit_patterns {
         right: "job.allocate::<farside::Bool>(1)?;",
         wrong: "job.allocate::<bool>(1)?;"

@@ -72,7 +72,8 @@ impl Communicator for Alone {
 fn live_windows(world: &World) -> Result {
     const LIMIT: usize = 250_000;
     cap(2048)?;
-    let alone = Job::over(&Alone)?;
+    // SAFETY: one rank, which gets its own bytes back.
+    let alone = unsafe { Job::over(&Alone)? };
     let count = if world.rank() == 1 { LIMIT - 1 } else { 0 };
     let mut windows: Vec<_> =
         (0..count).map(|_| alone.allocate::<u8>(1)).collect::<farside::Result<_>>()?;

@@ -30,7 +30,7 @@ impl<'job> Team<'job> {
     /// The same with `pool` bytes on each unit for [local allocation](Self::allocate_local).
     pub fn with_pool(job: &'job Job, pool: usize) -> Result<Self> {
         let options = Options { pool: pool as u64, threads: true, withdraws: true };
-        // SAFETY: threads are allowed for.
+        // SAFETY: every rank is making this call, and threads are allowed for.
         job.collective(Call::Team, |ranks, _| unsafe { raw::Team::new(ranks, options, Ok(())) })
             .map(Self::wrap)
     }

@@ -6,6 +6,19 @@ use super::{Result, Team};
 /// with an all-gather.
 ///
 /// Between nodes those bytes hold the secrets that keep strangers out, so do not log them.
+///
+/// # What farside takes on trust
+///
+/// The bytes also hold addresses, and no check can tell a forged or replayed one from the real. So
+/// each call that takes a communicator is `unsafe`, and its caller promises that:
+///
+/// - every rank makes that call, and nothing else uses the communicator meanwhile;
+/// - [`rank`](Self::rank) and [`size`](Self::size) are true and do not change;
+/// - an [`all_gather`](Self::all_gather) that succeeds has delivered what the ranks gave to it, and
+///   shows that to nobody else.
+///
+/// An MPI communicator keeps the last two. Bytes that are damaged or misplaced by mistake are found
+/// by a checksum, and are an error.
 pub trait Communicator {
     /// This process's rank.
     fn rank(&self) -> usize;

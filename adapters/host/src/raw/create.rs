@@ -122,9 +122,11 @@ impl Window {
     ///
     /// # Safety
     ///
-    /// Memory given as [`Memory::Create`] may be read and written by other ranks and threads until
-    /// the window is dropped. Without [`Options::threads`], no call on the window overlaps any other
-    /// call into farside.
+    /// - The caller makes the promises that [`Communicator`] lists.
+    /// - Memory given as [`Memory::Create`] may be read and written by other ranks and threads until
+    ///   the window is dropped.
+    /// - No two threads [set its hints](Self::set_hints) at once. Without [`Options::threads`], no call
+    ///   on the window overlaps any other call into farside.
     pub unsafe fn new(ranks: &dyn Communicator, options: Options) -> Result<Self> {
         // SAFETY: the caller's promise, passed on.
         unsafe { Self::create(ranks, options, true) }
@@ -132,6 +134,10 @@ impl Window {
 
     /// Like [`new`](Self::new). Unless created memory is `mappable`, peers reach it by ring even if
     /// it lies in the pool, so that [`abandon`](Self::abandon) can withdraw it.
+    ///
+    /// # Safety
+    ///
+    /// As there.
     pub(crate) unsafe fn create(
         ranks: &dyn Communicator,
         options: Options,
@@ -159,7 +165,8 @@ impl Window {
         };
         let exposed: Result<_> = prepare();
         let check = exposed.as_ref().map(drop).map_err(Error::clone);
-        let team = Team::form(ranks, flavor == Flavor::Shared, check)?;
+        // SAFETY: the caller's promises, passed on.
+        let team = unsafe { Team::form(ranks, flavor == Flavor::Shared, check)? };
         let exposed = exposed?;
 
         let address = exposed.as_ref().map(|&(_, address)| address).unwrap_or_default();
@@ -225,8 +232,10 @@ impl Window {
         // SAFETY: it is closed with the exposure, and if this fails it goes before the backing.
         let one_sided = unsafe { OneSided::open(&team, (flavor, terms), own) }?;
         let connect = || {
-            let parts = (0..shapes.len())
-                .map(|seat| reach(&team.group, flavor, seat, shapes[seat], &addresses, threads));
+            // SAFETY: each rank gave its own address, and `new` has the promise about threads.
+            let parts = (0..shapes.len()).map(|seat| unsafe {
+                reach(&team.group, flavor, seat, shapes[seat], addresses[seat], threads)
+            });
             Ok((parts.collect::<Result<Vec<Part>>>()?, Self::lock_block(&team.group, terms)?))
         };
         let verdict = |(parts, locks): &(Vec<Part>, Option<pool::Block>)| Verdict {
@@ -285,7 +294,10 @@ impl Window {
             // SAFETY: this process exposes no bytes itself.
             let (exposure, address) = unsafe { expose(ptr::null_mut(), Some(0), Place::NONE)? };
             let this = team.group.peers()[team.group.own_seat()];
-            Ok((exposure, Part::new(this, rank, address, device.part.base(), true, threads)?))
+            // SAFETY: the window keeps the device's part mapped, and `new` has the promise about threads.
+            Ok((exposure, unsafe {
+                Part::new(this, rank, address, device.part.base(), true, threads)?
+            }))
         };
         let ((exposure, part), _) = agree_on(&team, prepare(), |_| 0u8, any)?;
         let targets =
@@ -332,7 +344,8 @@ impl Window {
 
     /// Gets ready to be served. Where a thread or a link does that, no rank goes on before all are.
     fn open(&self, verdicts: &[Verdict]) -> Result<()> {
-        let mut ready = self.find_locks(verdicts[0].locks);
+        // SAFETY: that verdict is the first rank's.
+        let mut ready = unsafe { self.find_locks(verdicts[0].locks) };
         let by_thread = verdicts.iter().any(|verdict| verdict.needs_progress_thread == 1);
         if by_thread {
             ready = ready.and_then(|()| farside_shm::start_progress_thread());
@@ -399,10 +412,13 @@ fn allocate(
         let backing = Backing::share(seat, offsets[shapes.len()], *terms);
         let (backing, places) = agree_on(team, backing, Backing::place, any)?;
         let exposed = || {
-            let place =
-                if size == Some(0) { Place::NONE } else { places.near[0].plus(offsets[seat]) };
-            let base =
-                if size == Some(0) { ptr::null_mut() } else { map_shared(&team.group, place)? };
+            let (base, place) = if size == Some(0) {
+                (ptr::null_mut(), Place::NONE)
+            } else {
+                let place = places.near[0].plus(offsets[seat]);
+                // SAFETY: the first rank's block holds every part.
+                (unsafe { map_shared(&team.group, place)? }, place)
+            };
             // SAFETY: see above.
             unsafe { expose(base, size, place) }
         };
@@ -427,31 +443,43 @@ fn allocate(
 }
 
 /// Maps a part of a shared window, which lies in the first rank's pool.
-fn map_shared(group: &Group, place: Place) -> Result<*mut u8> {
-    let mapped = group.peers()[0].pointer(place);
+///
+/// # Safety
+///
+/// It lies at `place`.
+unsafe fn map_shared(group: &Group, place: Place) -> Result<*mut u8> {
+    // SAFETY: the caller's promise, passed on.
+    let mapped = unsafe { group.peers()[0].pointer(place) };
     mapped.map(|pointer| pointer.as_ptr()).map_err(|cause| Error::new(ErrorClass::RmaShared, cause))
 }
 
 /// Chooses the route to the part of the rank in `seat`.
-fn reach(
+///
+/// # Safety
+///
+/// As for [`Part::new`].
+unsafe fn reach(
     group: &Group,
     flavor: Flavor,
     seat: usize,
     shape: Shape,
-    addresses: &[Address],
+    address: Address,
     threads: bool,
 ) -> Result<Part> {
-    let (owner, address) = (group.peers()[seat], addresses[seat]);
+    let owner = group.peers()[seat];
     let mapped = if seat == group.own_seat() {
         ptr::with_exposed_provenance_mut(address.base as usize)
     } else if address.place == Place::NONE {
         ptr::null_mut()
     } else if flavor == Flavor::Shared {
-        map_shared(group, address.place)?
+        // SAFETY: the caller vouches for the address.
+        unsafe { map_shared(group, address.place)? }
     } else {
         // What cannot be mapped is still reached by ring.
-        owner.pointer(address.place).map_or(ptr::null_mut(), |pointer| pointer.as_ptr())
+        // SAFETY: as above.
+        unsafe { owner.pointer(address.place) }.map_or(ptr::null_mut(), |pointer| pointer.as_ptr())
     };
     let empty = shape.size() == 0 && flavor != Flavor::Dynamic;
-    Part::new(owner, group.ranks()[seat], address, mapped, empty, threads)
+    // SAFETY: the caller's promises, passed on.
+    unsafe { Part::new(owner, group.ranks()[seat], address, mapped, empty, threads) }
 }

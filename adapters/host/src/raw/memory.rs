@@ -78,7 +78,11 @@ impl Backing {
         self.mapping.as_ref().map_or_else(block, Mapping::pointer)
     }
 
-    /// Zeroes the memory if it is from the pool, and says whether it is. Nothing may use it meanwhile.
+    /// Zeroes the memory if it is from the pool, and says whether it is.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses it meanwhile.
     pub(super) unsafe fn clear(&self) -> bool {
         // SAFETY: the caller's promise, passed on.
         self.block.as_ref().map(|block| unsafe { block.clear() }).is_some()

@@ -177,7 +177,9 @@ impl Window {
                 agree_on(&self.team, Self::lock_block(&self.team.group, terms), place, any)?;
             lock(&self.state).lock_block = block;
             // Otherwise the other ranks would take locks that this one knows nothing of.
-            let found = self.find_locks(places.near[0]).inspect_err(|_| self.team.give_up());
+            // SAFETY: every rank is at this round, as `new` was promised.
+            let found =
+                unsafe { self.find_locks(places.near[0]) }.inspect_err(|_| self.team.give_up());
             agree(&self.team, found.map(|()| 0u8), any)?;
         }
         if let Some(device) = &self.device {
@@ -197,9 +199,13 @@ impl Window {
         needed.then(|| PartLock::block(group.peers().len())).transpose()
     }
 
-    pub(super) fn find_locks(&self, place: Place) -> Result<()> {
+    /// # Safety
+    ///
+    /// `place` is that of the [`lock_block`](Self::lock_block) of the node's first rank, if it has one.
+    pub(super) unsafe fn find_locks(&self, place: Place) -> Result<()> {
         if place != Place::NONE {
-            let locks = PartLock::all(&self.team.group, place)?;
+            // SAFETY: that rank keeps the block until every rank has freed the window, or for good.
+            let locks = unsafe { PartLock::all(&self.team.group, place)? };
             self.locks.get_or_init(|| locks);
             self.team
                 .station()

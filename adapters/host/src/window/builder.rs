@@ -37,7 +37,8 @@ impl<'job> Builder<'job, '_> {
                 as i64;
         let options = Options { memory, unit, hints, threads: true, veto };
         job.collective(Call::Create, |team, serial| {
-            // SAFETY: the caller's promise. `end` withdraws the memory, which no peer maps.
+            // SAFETY: the caller's promise; `end` withdraws the memory, which no peer maps. Every rank
+            // is making this call, and `collective` keeps the window's later ones in step too.
             let raw = unsafe { raw::Window::create(team, options, false) };
             let raw = raw.map_err(|error| match (error.class(), memory.flavor()) {
                 (ErrorClass::Unreachable, Flavor::Shared) => {
@@ -47,7 +48,6 @@ impl<'job> Builder<'job, '_> {
             })?;
             Ok(Window {
                 inner: Arc::new(Inner { raw, job, serial, ended: AtomicBool::new(false) }),
-
                 created: None,
                 attached: Mutex::default(),
             })

@@ -17,7 +17,8 @@ use crate::threads::lock;
 pub fn of(comm: &Comm) -> Result<Option<&Team>> {
     let (key, mut address) = (key()?, 0);
     if result_of(|found| mpi::Comm_get_attr(comm.handle, key, &mut address, found))? == 0 {
-        let team: Box<Option<Team>> = Box::new(Team::new(comm).ok());
+        // SAFETY: the all-gather is the host's, and MPI has the program make collective calls in order.
+        let team: Box<Option<Team>> = Box::new(unsafe { Team::new(comm) }.ok());
         address = Box::into_raw(team).expose_provenance();
         mpi::Comm_set_attr(comm.handle, key, address)?;
     }

@@ -54,7 +54,8 @@ fn adopt(inbox: &Inbox) {
         // An origin shares a window with this process, so it has been met. If its lane cannot be
         // mapped just now, the next poll tries again.
         let Some(origin) = Peer::named(token.load(Relaxed)) else { return };
-        let Ok(lane) = origin.pointer(Place(place.load(Relaxed))) else { return };
+        // SAFETY: the origin announced a block of its own.
+        let Ok(lane) = (unsafe { origin.pointer(Place(place.load(Relaxed))) }) else { return };
         // SAFETY: the origin keeps a lane there for good.
         let inbound = Inbound { lane: unsafe { lane.cast().as_ref() }, origin };
         // First, because the list's length says which are adopted.

@@ -2,6 +2,7 @@
 
 mod atomicity;
 mod counters;
+mod creation;
 mod device;
 mod elements;
 mod errors;
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Case> {
     [
         atomicity::cases(),
         counters::cases(),
+        creation::cases(),
         device::cases(),
         elements::cases(),
         errors::cases(),

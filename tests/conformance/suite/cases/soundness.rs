@@ -1,5 +1,5 @@
 //! Safe code that tries to reach memory which it must not: by panicking, racing, forging pointers,
-//! and supplying a communicator that is wrong.
+//! and giving operands that overlap, change or are of another type than the target's.
 
 #![forbid(unsafe_code)]
 
@@ -7,66 +7,26 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 
-use farside::ErrorClass::{Other, Rank};
+use farside::ErrorClass::{Count, Disp, Type};
 use farside::LockKind::Shared;
 use farside::global::{Pointer, Team};
-use farside::raw::Communicator;
-use farside::{Job, Op};
+use farside::{Layout, Op};
 
-use crate::harness::world::Ranks;
-use crate::harness::{Board, Case, Flavor, Result, World, noise, refused};
+use crate::harness::{Board, Case, Flavor, Result, World, noise, refused, same};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::once(a_communicator_that_mixes_records_up_is_refused).on_hosts().at(&[3]),
         Case::each(Flavor::TYPED, a_slice_does_not_change_under_racing_origins).at(&[3]),
         Case::once(a_fetch_does_not_outlive_an_epoch_that_panics).on_hosts().at(&[2, 3]),
         Case::once(a_fetch_does_not_outlive_a_batch_that_panics).on_hosts().at(&[2, 3]),
         Case::once(a_thread_cannot_reach_a_vector_that_was_given_back).on_hosts().at(&[1, 3]),
         Case::once(a_forged_pointer_stays_inside_its_segment).on_hosts().at(&[1, 3]),
+        Case::once(a_fetch_does_not_outlive_an_epoch_that_another_thread_fails).on_hosts().at(&[3]),
+        Case::once(a_view_may_be_sent_onto_itself).on_hosts().at(&[1]),
+        Case::once(a_source_that_shrinks_is_not_read_past_its_end).on_hosts().at(&[1, 2]),
+        Case::once(ranks_whose_element_types_differ_stay_in_their_parts).on_hosts().at(&[2]),
+        Case::once(an_element_of_no_size_is_refused).on_hosts().at(&[1, 2]),
     ]
-}
-
-fn a_communicator_that_mixes_records_up_is_refused(world: &World) -> Result {
-    struct Faulty<'a> {
-        ranks: Ranks<'a>,
-        rank: usize,
-        /// The all-gathers that work before `spoil` gets at one, and at its records' length.
-        good_rounds: Cell<usize>,
-        spoil: fn(&mut [u8], usize),
-    }
-
-    impl Communicator for Faulty<'_> {
-        fn rank(&self) -> usize {
-            self.rank
-        }
-
-        fn size(&self) -> usize {
-            self.ranks.size()
-        }
-
-        fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> farside::Result<()> {
-            self.ranks.all_gather(mine, all)?;
-            match self.good_rounds.get() {
-                0 => (self.spoil)(all, mine.len()),
-                left => self.good_rounds.set(left - 1),
-            }
-            Ok(())
-        }
-    }
-
-    let job = |rank, good_rounds: usize, spoil| {
-        Job::over(&Faulty { ranks: Ranks(world), rank, good_rounds: good_rounds.into(), spoil })
-    };
-    let faults: [fn(&mut [u8], usize); 3] =
-        [|all, len| all.rotate_left(len), |all, _| all.fill(0), |all, _| all[3] ^= 1];
-    // The first round has the processes' pages, and on one node the second has the group's block.
-    for (good_rounds, spoil) in faults.into_iter().flat_map(|spoil| [(0, spoil), (1, spoil)]) {
-        let message = "all-gather did not put rank 0's bytes in their place";
-        refused(job(world.rank(), good_rounds, spoil), Other, message);
-    }
-    refused(job(3, 0, faults[0]), Rank, "has 3 ranks, and calls this one 3");
-    Ok(())
 }
 
 fn a_slice_does_not_change_under_racing_origins(world: &World, flavor: Flavor) -> Result {
@@ -126,6 +86,22 @@ fn a_fetch_does_not_outlive_an_epoch_that_panics(world: &World) -> Result {
         })?;
         assert!(window.free().is_err());
     }
+    Ok(())
+}
+
+fn a_fetch_does_not_outlive_an_epoch_that_another_thread_fails(world: &World) -> Result {
+    let window = world.create(vec![7u8; 1000])?;
+    panicking(world, |buffer| {
+        // A deferred lock is not held yet, so this epoch may end with an error.
+        let _ = window.lock(Shared, 2, |epoch| {
+            let _under_way = epoch.rget(buffer, 2, 0)?;
+            let fail = || window.lock::<()>(Shared, 1, |_| resume_unwind(Box::new("on purpose")));
+            assert!(std::thread::scope(|scope| scope.spawn(fail).join()).is_err());
+            Ok(())
+        });
+        resume_unwind(Box::new("to say that the buffer is back"))
+    })?;
+    assert!(window.free().is_err());
     Ok(())
 }
 
@@ -190,5 +166,78 @@ fn a_forged_pointer_stays_inside_its_segment(world: &World) -> Result {
     // Those whose offset is 1, 2, 4, 8, 16 or 32.
     assert_eq!(accepted, 6);
     assert_eq!([&memory[..100], &memory[200..]], [[0; 100]; 2]);
+    Ok(())
+}
+
+/// What the overlapping elements become is not defined, but no other may change.
+fn a_view_may_be_sent_onto_itself(world: &World) -> Result {
+    for (len, shift) in [1, 5, 100, 10_000].into_iter().flat_map(|len| [(len, 0), (len, 1)]) {
+        let mut window = world.create(vec![1u32; 2 * len + 3])?;
+        let (packed, strided) = (Layout::contiguous(len)?, Layout::strided(len, 1, 2)?);
+        window.lock_all(|epoch| {
+            let (all, first) = (epoch.own().slice(1..), epoch.own().slice(1..=len));
+            epoch.put(&first, 0, 1 + shift)?;
+            epoch.put_with(&all, &strided, 0, 1 + shift, &packed)?;
+            epoch.accumulate(&first, Op::Sum, 0, 1 + shift)?;
+            epoch.accumulate_with(&all, &packed, Op::Sum, 0, 1 + shift, &strided)
+        })?;
+        let data = window.free()?;
+        assert!(data[1 + shift] > 1);
+        assert_eq!([data[0], data[2 * len + 2]], [1, 1]);
+    }
+    Ok(())
+}
+
+fn a_source_that_shrinks_is_not_read_past_its_end(world: &World) -> Result {
+    /// Is one element shorter each time that it is asked.
+    struct Shrinking(Vec<u8>, Cell<usize>);
+
+    impl AsRef<[u8]> for Shrinking {
+        fn as_ref(&self) -> &[u8] {
+            &self.0[self.1.replace(self.1.get() + 1)..]
+        }
+    }
+
+    let (source, right) = (|| Shrinking(noise(1, 100), Cell::new(0)), world.right());
+    let (mut window, all) = (world.allocate::<u8>(200)?, Layout::contiguous(100)?);
+    window.fence(|epoch| {
+        epoch.put(&source(), right, 0)?;
+        epoch.put_with(&source(), &all, right, 100, &all)
+    })?;
+    same(&window.local()?, &noise(1, 100).repeat(2), "each was asked once");
+
+    // An array asks for the length, and then for each unit's share.
+    let team = Team::with_pool(world, 0)?;
+    let array = team.array::<u8, 1>([100], [farside::global::Spread::Block])?;
+    let error = array.put(std::array::from_fn(|_| 0..100), &source()).expect_err("it is too short");
+    assert_eq!(error.class(), Count, "{error}");
+    Ok(())
+}
+
+fn ranks_whose_element_types_differ_stay_in_their_parts(world: &World) -> Result {
+    if world.rank() == 0 {
+        let mut window = world.allocate_shared::<u8>(3)?;
+        window.fence(|epoch| epoch.put(&[1; 8], 1, 0))?;
+        assert_eq!(*window.local()?, [0; 3]);
+    } else {
+        let mut window = world.allocate_shared::<u64>(1)?;
+        window.fence(|epoch| {
+            assert!(epoch.view(0)?.is_empty() && epoch.put(&[2], 0, 0).is_err());
+            Ok(())
+        })?;
+        refused(window.local(), Type, "misaligned, because the ranks' element types differ");
+        assert_eq!(window.view().load(0), u64::from_ne_bytes([1; 8]));
+    }
+    Ok(())
+}
+
+fn an_element_of_no_size_is_refused(world: &World) -> Result {
+    let windows = [
+        world.allocate::<()>(usize::MAX),
+        world.allocate_shared(1),
+        world.create(vec![(); usize::MAX]),
+        world.dynamic(),
+    ];
+    windows.into_iter().for_each(|window| refused(window, Disp, "displacement unit 0 is below 1"));
     Ok(())
 }

@@ -25,7 +25,8 @@ impl<const N: usize> Job<N> {
     pub fn new() -> Self {
         crate::kernel::reset();
         let names: [_; N] = from_fn(|rank| within(rank, || Peer::this().unwrap().identity()));
-        let meet = || from_fn(|other| Peer::meet(names[other], other).unwrap());
+        // SAFETY: each process gave its own name.
+        let meet = || from_fn(|other| unsafe { Peer::meet(names[other], other) }.unwrap());
         Self(from_fn(|rank| within(rank, meet)))
     }
 
@@ -34,14 +35,16 @@ impl<const N: usize> Job<N> {
         let place = within(0, || keep(GroupBlock::new(N).unwrap()).place());
         from_fn(|rank| {
             let members = self.0[rank].into_iter().enumerate().collect();
-            keep(within(rank, || Group::join(members, rank, N + elsewhere, place)).unwrap())
+            // SAFETY: the block is for these ranks, and is never freed.
+            let join = || unsafe { Group::join(members, rank, N + elsewhere, place) };
+            keep(within(rank, join).unwrap())
         })
     }
 
     /// An empty part of `owner`'s, as `rank` sees it.
     pub fn part_of(&self, owner: usize, rank: usize) -> &'static Part {
-        let new =
-            || Part::new(self.0[rank][owner], owner, Address::default(), null_mut(), true, false);
+        // SAFETY: it has no bytes, and so takes no lane that threads could meet on.
+        let new = || unsafe { Part::new(self.0[rank][owner], owner, Address::default(), null_mut(), true, false) };
         keep(within(rank, new).unwrap())
     }
 
@@ -59,7 +62,8 @@ impl<const N: usize> Job<N> {
         let open = || unsafe { Exposure::open(base, memory.map(|memory| memory.len)) };
         let exposure = keep(within(0, open).unwrap());
         let address = Address { base, place, handle: exposure.handle().0.into() };
-        let part = |rank: usize| {
+        // SAFETY: the address is rank 0's, and a model that has threads says so.
+        let part = |rank: usize| unsafe {
             let owner = self.0[rank][0];
             let mapped = if maps(rank) { owner.pointer(place)?.as_ptr() } else { null_mut() };
             Part::new(owner, 0, address, mapped, false, threads)

@@ -38,7 +38,9 @@ struct Rank {
 fn ranks<const N: usize>(elsewhere: usize) -> [Rank; N] {
     let (groups, memory) = (Job::<N>::new().groups(elsewhere), Memory::new(BYTES));
     let place = within(0, || keep(PartLock::block(N).unwrap()).place());
-    groups.map(|group| Rank { lock: &PartLock::all(group, place).unwrap()[0], group, memory })
+    // SAFETY: the block is for these ranks, and is never freed.
+    let lock = |group| &unsafe { PartLock::all(group, place) }.unwrap()[0];
+    groups.map(|group| Rank { lock: lock(group), group, memory })
 }
 
 impl Rank {

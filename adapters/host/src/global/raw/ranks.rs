@@ -64,8 +64,13 @@ impl Deref for Ranks {
 
 impl Ranks {
     /// The same ranks as `others`, which are not needed afterwards.
-    pub(super) fn new(others: &dyn Communicator) -> Result<Self> {
-        Team::new(others).map(Self)
+    ///
+    /// # Safety
+    ///
+    /// As for [`Team::new`].
+    pub(super) unsafe fn new(others: &dyn Communicator) -> Result<Self> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { Team::new(others) }.map(Self)
     }
 
     /// The greatest of each of the units' `values`.
@@ -117,7 +122,9 @@ impl Ranks {
         let mut groups = joining.chunk_by(|&a, &b| all[a].color == all[b].color).enumerate();
         let own = groups.find_map(|(nth, members)| {
             let rank = members.iter().position(|&unit| unit == self.rank())?;
-            Some(Self::new(&Subset { whole: self, members, rank }).map(|ranks| (ranks, nth)))
+            // SAFETY: each member has found the same group, and so makes this call.
+            let ranks = unsafe { Self::new(&Subset { whole: self, members, rank }) };
+            Some(ranks.map(|ranks| (ranks, nth)))
         });
         // The other groups may need more rounds.
         while self.round(None)?.is_some() {}

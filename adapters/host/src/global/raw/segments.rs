@@ -24,7 +24,7 @@ impl Team {
         let mut together = self.meet(Call::Allocate { bytes, alignment }, ready)?;
         let window = |bytes| {
             let memory = Memory::Allocate { size: size(bytes) };
-            // SAFETY: no memory is given, and `new` has the promise about threads.
+            // SAFETY: no memory is given, the units have met, and `new` has the promise about threads.
             unsafe { Backing::new(&self.ranks, memory, alignment.max(ALIGNMENT), &self.options) }
         };
         let segment = if bytes <= arena::LARGEST && alignment <= ALIGNMENT {
@@ -56,7 +56,7 @@ impl Team {
         let _together = self.meet(Call::Register, veto)?;
         let least = self.ranks.all_reduce(Ok(bytes), u64::min)?;
         let memory = Memory::Create { base, size: size(bytes) };
-        // SAFETY: the caller's promise, and `new` has the one about threads.
+        // SAFETY: the caller's promise. The units have met, and `new` has the one about threads.
         let backing = unsafe { Backing::new(&self.ranks, memory, 1, &self.options)? };
         Ok(self.pointer(self.directory.insert(Segment::new(
             backing,

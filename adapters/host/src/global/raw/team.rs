@@ -68,13 +68,15 @@ impl Team {
     ///
     /// # Safety
     ///
-    /// Without [`Options::threads`], no call on the team overlaps any other call into farside.
+    /// The caller makes the promises that [`Communicator`] lists. Without [`Options::threads`], no
+    /// call on the team overlaps any other call into farside.
     pub unsafe fn new(
         ranks: &dyn Communicator,
         options: Options,
         veto: Result<()>,
     ) -> Result<Self> {
-        Self::form(Ranks::new(ranks)?, 0, options, veto)
+        // SAFETY: the caller's promises, passed on.
+        Self::form(unsafe { Ranks::new(ranks)? }, 0, options, veto)
     }
 
     fn form(ranks: Ranks, skip: usize, options: Options, veto: Result<()>) -> Result<Self> {
@@ -88,7 +90,7 @@ impl Team {
         }
         let (number, turn) = Number::agree(&ranks, skip)?;
         let memory = Memory::Allocate { size: size(options.pool) };
-        // SAFETY: no memory is given, and `new` has the promise about threads.
+        // SAFETY: no memory is given, the units have met, and `new` has the promise about threads.
         let backing = unsafe { Backing::new(&ranks, memory, ALIGNMENT, &options)? };
         Ok(Self {
             directory: Directory::new(Segment::new(backing, Source::Pool, 0, options.pool), turn),

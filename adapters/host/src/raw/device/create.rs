@@ -107,10 +107,6 @@ fn check_routes(team: &Team, devices: &Devices) -> Result<()> {
         farside_tcp::listen(Reach::Loopback, settings()?.timeout)?;
     }
     dialled.find(|&rank| devices.contacts[rank].port == 0).map_or(Ok(()), |rank| {
-        let why = "its device is not this rank's, and has no network";
-        Err(Error::new(
-            ErrorClass::Unreachable,
-            format_args!("no route leads to rank {rank}: {why}"),
-        ))
+        Err(Error::unreachable(rank, "its device is not this rank's, and has no network"))
     })
 }

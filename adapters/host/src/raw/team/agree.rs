@@ -48,7 +48,7 @@ fn sealed(rank: usize, record: &[u8]) -> Vec<u8> {
 
 impl Outside<'_> {
     /// Every rank's record. They hold addresses, and a communicator is the user's own code, so one
-    /// that has been damaged or put in another rank's place must not be believed.
+    /// that has been damaged or put in another rank's place is refused.
     fn gather(&self, mine: &[u8]) -> Result<Vec<u8>> {
         let (rank, size) = (self.ranks.rank(), self.ranks.size());
         if rank >= size {

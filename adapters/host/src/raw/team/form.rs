@@ -63,19 +63,24 @@ fn forced_route(cards: &[Card]) -> Result<Route> {
     }
 }
 
-fn unreachable(rank: usize, why: Error) -> Error {
-    Error::new(ErrorClass::Unreachable, format_args!("no route leads to rank {rank}: {why}"))
-}
-
 impl Team {
     /// Forms a team with the other `ranks`, who are not needed afterwards.
-    pub fn new(ranks: &dyn Communicator) -> Result<Self> {
-        Self::form(ranks, false, Ok(()))
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promises that [`Communicator`] lists.
+    pub unsafe fn new(ranks: &dyn Communicator) -> Result<Self> {
+        // SAFETY: the caller's promises, passed on.
+        unsafe { Self::form(ranks, false, Ok(())) }
     }
 
     /// Like [`new`](Self::new). If the ranks must be `together` they all share memory, whatever the
     /// settings. Any rank's failed `check` fails them all.
-    pub(crate) fn form(
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    pub(crate) unsafe fn form(
         ranks: &dyn Communicator,
         together: bool,
         check: Result<()>,
@@ -84,7 +89,9 @@ impl Team {
             let members =
                 team.group.ranks().iter().copied().zip(team.group.peers().iter().copied());
             let roster = team.abroad.as_ref().map(|abroad| &abroad.roster);
-            return Self::assemble(team, team.size, check.map(|()| members.collect()), roster);
+            let members = check.map(|()| members.collect());
+            // SAFETY: the caller's promise that every rank is here.
+            return unsafe { Self::assemble(team, team.size, members, roster) };
         }
 
         let (rank, everyone) = (ranks.rank(), Outside { ranks, near: None });
@@ -94,7 +101,7 @@ impl Team {
         let cards = agree(&everyone, check.and_then(|()| Card::own()), any)?.near;
         // Ranks of different versions disagree on who is wrong, but all fail here.
         for (rank, card) in cards.iter().enumerate() {
-            card.identity.check_version().map_err(|why| unreachable(rank, why))?;
+            card.identity.check_version(rank)?;
             card.identity.note();
         }
         let route = forced_route(&cards)?;
@@ -105,8 +112,9 @@ impl Team {
             Route::Tcp | Route::Verbs => rank as u64,
         };
         let near: Vec<_> = (0..cards.len()).filter(|&other| node(other) == node(rank)).collect();
-        let members = near.iter().map(|&rank| Ok((rank, Peer::meet(cards[rank].identity, rank)?)));
-        let mut members: Result<Vec<_>> = members.collect();
+        // SAFETY: the caller promises that each card is its rank's own.
+        let meet = |&rank: &usize| Ok((rank, unsafe { Peer::meet(cards[rank].identity, rank)? }));
+        let mut members: Result<Vec<_>> = near.iter().map(meet).collect();
 
         let mut roster = None;
         if near.len() != cards.len() {
@@ -129,11 +137,17 @@ impl Team {
             ));
             members = members.and_then(|members| try_network(roster, rank).map(|()| members));
         }
-        Self::assemble(&Outside { ranks, near: Some(&near) }, cards.len(), members, roster.as_ref())
+        let ranks = Outside { ranks, near: Some(&near) };
+        // SAFETY: the caller's promises, passed on.
+        unsafe { Self::assemble(&ranks, cards.len(), members, roster.as_ref()) }
     }
 
     /// Makes a team of `size` ranks, of which `members` are on this node.
-    fn assemble(
+    ///
+    /// # Safety
+    ///
+    /// Every rank makes this call, and the rounds deliver what each gives.
+    unsafe fn assemble(
         ranks: &dyn Exchange,
         size: usize,
         members: Result<Vec<(usize, &'static Peer)>>,
@@ -154,7 +168,9 @@ impl Team {
             let ((members, block), proposals) = agree_on(ranks, prepared, propose, meet)?;
 
             let seat = members.partition_point(|&(other, _)| other < rank);
-            let join = || Group::join(members.clone(), seat, size, proposals.near[0].block);
+            // SAFETY: the node's first rank made that block, and keeps it until after the next round.
+            let join =
+                || unsafe { Group::join(members.clone(), seat, size, proposals.near[0].block) };
             let joined = join().and_then(|group| {
                 let mut team = Self { group, rank, size, abroad: None };
                 if let Some(roster) = roster {
@@ -226,7 +242,7 @@ fn find_fabric(
         Some(rank) => {
             let why =
                 "its RDMA port is on another kind of network than rank 0's; see `farside info`";
-            Err(unreachable(rank, Error::new(ErrorClass::Unreachable, why)))
+            Err(Error::unreachable(rank, why))
         }
     }
 }
@@ -235,5 +251,5 @@ fn find_fabric(
 /// not work shows while the ranks can still agree on that.
 fn try_network(roster: &Roster, rank: usize) -> Result<()> {
     let Some((leader, _)) = roster.rounds(rank).next() else { return Ok(()) };
-    roster.link(leader).connected().map_err(|why| unreachable(leader, why))
+    roster.link(leader).connected().map_err(|why| Error::unreachable(leader, why))
 }

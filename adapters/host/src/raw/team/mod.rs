@@ -36,7 +36,8 @@ use super::{Communicator, Result};
 ///     }
 /// }
 ///
-/// let team = Team::new(&Alone)?;
+/// // SAFETY: one rank, which gets its own bytes back.
+/// let team = unsafe { Team::new(&Alone)? };
 /// assert_eq!(team.all_reduce(Ok(7), u32::max)?, 7);
 /// # Ok::<(), farside::Error>(())
 /// ```
