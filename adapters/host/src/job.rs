@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use farside_launch::Membership;
 use farside_shm::lock;
 
@@ -153,21 +153,10 @@ impl Job {
     ) -> Result<R> {
         let mut calls = lock(&self.calls);
         *calls = calls.wrapping_add(1);
-        // The least and the greatest call, each with the first rank that makes it.
-        let (mine, rank) = (call.code(), self.rank() as u64);
-        let extremes = [rank, !rank].map(|rank| [mine[0], mine[1], rank]);
-        let meet = |[low, high]: [[u64; 3]; 2], other: [[u64; 3]; 2]| {
-            [low.min(other[0]), high.max(other[1])]
-        };
-        let [low, high] = self.team.all_reduce(Ok(extremes), meet)?;
-        let Some((theirs, other)) =
-            [(low, low[2]), (high, !high[2])].into_iter().find(|(call, _)| call[..2] != mine)
-        else {
+        let mine = call.code();
+        let Some((other, theirs)) = self.team.announce(Ok(mine))? else {
             return body(&self.team, *calls);
         };
-        // A rank that has seen another die drops its windows, and so makes other calls. Every rank
-        // that lives comes here, so the barrier fails just if a death is the cause.
-        self.team.barrier()?;
         let [here, there] =
             [mine[0], theirs[0]].map(|name| Call::NAMES[name as usize % Call::NAMES.len()]);
         let differing = if here == there { " with other arguments" } else { "" };
@@ -190,7 +179,7 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        self.collective(Call::AllGather(size_of::<T>()), |team, _| gather(team, value))
+        self.collective(Call::AllGather(size_of::<T>()), |team, _| team.gather(value))
     }
 
     /// Begins a window that has hints. A value that cannot be read fails its creation.
@@ -246,14 +235,6 @@ impl Job {
     pub fn dynamic<T: Pod>(&self) -> Result<Window<'_, T>> {
         self.with_hints([]).dynamic()
     }
-}
-
-fn gather<T: Pod>(team: &Team, value: T) -> Result<Vec<T>> {
-    let mut all = vec![Zeroable::zeroed(); team.size()];
-    if size_of::<T>() != 0 {
-        team.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut all))?;
-    }
-    Ok(all)
 }
 
 impl std::fmt::Debug for Job {

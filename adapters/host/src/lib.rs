@@ -36,6 +36,7 @@ pub mod global;
 mod job;
 mod layout;
 mod local;
+mod owned;
 pub mod raw;
 mod report;
 mod settings;

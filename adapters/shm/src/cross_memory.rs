@@ -6,7 +6,6 @@ use std::ops::Range;
 use farside_core::apply;
 use farside_core::kernel::Kernel;
 use farside_core::transfer::{Action, Blocks, Kind, Piece};
-
 use libc::iovec;
 
 use crate::latch::Held;

@@ -1,11 +1,11 @@
 //! The owners of global memory, which free it when they are dropped.
 
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
 use super::{Pointer, Team, raw};
+use crate::owned::Owned;
 use crate::raw::Part;
 use crate::{Error, ErrorClass, Result, View};
 
@@ -18,8 +18,8 @@ fn bytes<T>(len: usize) -> u64 {
 /// Where a segment's elements on this unit came from.
 enum Memory<T> {
     Allocated,
-    /// A vector's. Peers may be writing them, so no `Vec` or `Box` may point at them.
-    Owned(NonNull<[T]>),
+    /// It is dropped only once nobody reaches it, and so not by a panic before that.
+    Owned(ManuallyDrop<Owned<T>>),
     Borrowed,
     /// The segment has been freed.
     Gone,
@@ -34,11 +34,6 @@ pub struct Segment<'team, T> {
     first: Pointer<T>,
     memory: Memory<T>,
 }
-
-// SAFETY: it owns its elements, as a box does.
-unsafe impl<T: Send> Send for Segment<'_, T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Segment<'_, T> {}
 
 impl Team<'_> {
     fn segment<T>(&self, first: raw::Pointer, memory: Memory<T>) -> Segment<'_, T> {
@@ -64,16 +59,10 @@ impl Team<'_> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn register<T: Pod>(&self, data: Vec<T>) -> Result<Segment<'_, T>> {
-        let data = NonNull::from(Box::leak(data.into_boxed_slice()));
+        let (size, data) = (bytes::<T>(data.len()), Owned::new(data));
         // SAFETY: the segment keeps the elements until nobody can reach them.
-        match unsafe { self.raw.register(data.as_ptr().cast(), bytes::<T>(data.len()), Ok(())) } {
-            Ok(first) => Ok(self.segment(first, Memory::Owned(data))),
-            Err(error) => {
-                // SAFETY: the pointer came from a box, and no segment has it.
-                drop(unsafe { Box::from_raw(data.as_ptr()) });
-                Err(error)
-            }
-        }
+        let first = unsafe { self.raw.register(data.base(), size, Ok(()))? };
+        Ok(self.segment(first, Memory::Owned(ManuallyDrop::new(data))))
     }
 
     /// [`register`](Self::register)s borrowed `data`, such as the stack or a file mapping, for the
@@ -170,8 +159,7 @@ impl<T> Segment<'_, T> {
         };
         let withdrawn = if freed.is_ok() { Ok(()) } else { self.team.abandon(first) };
         let data = match (memory, withdrawn) {
-            // SAFETY: the pointer came from a box, and nobody reaches the elements any more.
-            (Memory::Owned(data), Ok(())) => unsafe { Box::from_raw(data.as_ptr()) }.into_vec(),
+            (Memory::Owned(data), Ok(())) => ManuallyDrop::into_inner(data).into_vec(),
             (Memory::Borrowed, Err(error)) => {
                 eprintln!("farside: cannot take back borrowed memory: {error}");
                 std::process::abort()

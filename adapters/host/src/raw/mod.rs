@@ -24,7 +24,6 @@ mod window;
 
 pub use alloc_mem::{alloc_mem, free_mem};
 pub use communicator::Communicator;
-
 pub use create::Options;
 pub use farside_core::epoch::Assertions;
 pub use farside_core::hints::{HintError, Hints};

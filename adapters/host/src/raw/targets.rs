@@ -105,7 +105,6 @@ pub(super) struct Targets {
     first: usize,
     others: Sparse<Peer>,
     far: Option<Far>,
-
     len: usize,
 }
 

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use super::{Inner, Owned, Window};
+use super::{Inner, Window};
 use crate::job::Call;
+use crate::owned::Owned;
 use crate::raw::{self, Hints, Memory, Options};
 use crate::{Error, ErrorClass, Flavor, Job, Result};
 

@@ -8,7 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use farside_core::Error as Refusal;
 use farside_shm::lock;
 
-use super::{Owned, Window};
+use super::Window;
+use crate::owned::Owned;
 use crate::{Local, Result};
 
 /// Where a rank has [attached](Window::attach) elements. It is a plain value, which can be sent
@@ -79,7 +80,7 @@ impl<T: Pod> Window<'_, T> {
 
     /// Like [`local`](Self::local), for one of this rank's regions.
     pub fn local_region(&mut self, region: Region<T>) -> Result<Local<'_, T>> {
-        let elements = self.attached().get(&region.address).map(|data| data.0.as_ptr());
+        let elements = self.attached().get(&region.address).map(Owned::elements);
         let elements = elements.ok_or(Refusal::NotARegion { address: region.address as u64 })?;
         // SAFETY: those are this rank's elements, and the window stays borrowed.
         unsafe { Local::new(self.raw(), elements) }

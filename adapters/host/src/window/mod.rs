@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use crate::job::Call;
+use crate::owned::Owned;
 use crate::{Flavor, Job, Local, Result, View, raw};
 
 /// Elements that every rank of a [`Job`] exposes to the others.
@@ -56,40 +57,6 @@ impl Inner<'_> {
         }
         self.raw.abandon();
         freed
-    }
-}
-
-/// A vector's elements, which peers may be writing, so that no `Vec` or `Box` may point at them.
-struct Owned<T>(NonNull<[T]>);
-
-// SAFETY: it owns its elements, as a box does.
-unsafe impl<T: Send> Send for Owned<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Owned<T> {}
-
-impl<T> Owned<T> {
-    fn new(data: Vec<T>) -> Self {
-        Self(Box::leak(data.into_boxed_slice()).into())
-    }
-
-    fn base(&self) -> *mut u8 {
-        self.0.as_ptr().cast()
-    }
-
-    fn size(&self) -> i64 {
-        (self.0.len() * size_of::<T>()) as i64
-    }
-
-    fn into_vec(self) -> Vec<T> {
-        // SAFETY: the pointer came from a box, and `self` is not dropped.
-        unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }.into_vec()
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from a box.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
 

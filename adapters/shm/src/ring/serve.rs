@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use farside_core::engine::{Exposed, FixedSession, Windows};
 use farside_core::kernel::{Kernel, Kernels};
-
 use farside_core::region::Region;
 use farside_core::transfer::{Action, Piece};
 use farside_core::window::Handle;

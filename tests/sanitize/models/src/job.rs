@@ -44,7 +44,9 @@ impl<const N: usize> Job<N> {
     /// An empty part of `owner`'s, as `rank` sees it.
     pub fn part_of(&self, owner: usize, rank: usize) -> &'static Part {
         // SAFETY: it has no bytes, and so takes no lane that threads could meet on.
-        let new = || unsafe { Part::new(self.0[rank][owner], owner, Address::default(), null_mut(), true, false) };
+        let new = || unsafe {
+            Part::new(self.0[rank][owner], owner, Address::default(), null_mut(), true, false)
+        };
         keep(within(rank, new).unwrap())
     }
 

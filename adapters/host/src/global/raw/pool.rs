@@ -47,12 +47,6 @@ impl Team {
         lock(&self.pool).free(block.offset() as u64).map(drop).map_err(refusal)
     }
 
-    /// The size of each unit's pool, and the bytes of this unit's that are in blocks.
-    pub fn pool_usage(&self) -> (u64, u64) {
-        let pool = lock(&self.pool);
-        (pool.size(), pool.used())
-    }
-
     /// The first byte of this unit's pool.
     pub(in crate::global) fn pool_base(&self) -> *mut u8 {
         // SAFETY: the pool is never removed.

@@ -78,28 +78,12 @@ impl Ranks {
         self.all_reduce(Ok(values), |a, b| std::array::from_fn(|i| a[i].max(b[i])))
     }
 
-    /// Every unit's `value`.
-    pub(super) fn gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        let mut all = vec![T::zeroed(); self.size()];
-        self.all_gather(bytemuck::bytes_of(&value), bytemuck::cast_slice_mut(&mut all))?;
-        Ok(all)
-    }
-
     /// Waits until every unit is making `call`. If any is making another, or is not `ready`, all
     /// of them fail.
     pub(super) fn meet(&self, call: Call, ready: Result<()>) -> Result<()> {
-        // The least and the greatest call, each with a unit that makes it.
-        let mine @ [a, b, c] = call.code();
-        let extremes =
-            ready.map(|()| [self.rank() as u64, !self.rank() as u64].map(|unit| [a, b, c, unit]));
-        let [low, high] = self.all_reduce(extremes, |x, y| [x[0].min(y[0]), x[1].max(y[1])])?;
-        let mut all = [(low, low[3]), (high, !high[3])].into_iter();
-        let Some(([a, b, c, _], other)) = all.find(|(call, _)| call[..3] != mine) else {
-            return Ok(());
-        };
-        // As in `Job::collective`: the calls may differ only because a unit has died.
-        self.barrier()?;
-        let [here, there] = [mine, [a, b, c]].map(Call::describe);
+        let mine = call.code();
+        let Some((other, theirs)) = self.announce(ready.map(|()| mine))? else { return Ok(()) };
+        let [here, there] = [mine, theirs].map(Call::describe);
         let message = format!("unit {} is {here}, but unit {other} is {there}", self.rank());
         Err(Error::new(ErrorClass::RmaSync, message))
     }

@@ -12,7 +12,7 @@ use farside_tcp::Reach;
 
 use super::{Devices, OnDevice};
 use crate::raw::team::{agree_on, any};
-use crate::raw::{Communicator, Error, ErrorClass, Flavor, Result, Team, settings};
+use crate::raw::{Error, ErrorClass, Flavor, Result, Team, settings};
 
 /// How to reach one rank's part.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -66,9 +66,7 @@ impl OnDevice {
             Ok((contact(&part, &options, origin), part, ring))
         };
         let ((own, part, ring), _) = agree_on(team, place(), |_| 0u8, any)?;
-        let mut contacts = vec![Contact::zeroed(); team.size()];
-        team.all_gather(bytemuck::bytes_of(&own), bytemuck::cast_slice_mut(&mut contacts))?;
-
+        let contacts = team.gather(own)?;
         let devices = Arc::new(Devices::new(team, part.attachment(), ring, contacts.into()));
         agree_on(team, check_routes(team, &devices), |()| 0u8, any)?;
         let taken = Mutex::new(part.completes());

@@ -176,7 +176,6 @@ impl Team {
                 if let Some(roster) = roster {
                     let name = Handle(proposals.all.name as u32);
                     let station = Station::open(name, join()?, Arc::clone(roster) as _);
-
                     team.abroad =
                         station.map(|station| Abroad::new(station, Arc::clone(roster), rank));
                 }

@@ -4,6 +4,7 @@
 //! dissemination among the nodes, and they meet again to learn the outcome.
 
 mod agree;
+mod collective;
 mod form;
 mod listen;
 mod roster;

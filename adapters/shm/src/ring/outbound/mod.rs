@@ -237,7 +237,6 @@ impl Sender<'_> {
             // SAFETY: the caller's promise, passed on.
             unsafe {
                 self.send(window, rank, action, &piece)?;
-
                 self.end.add(|engine, batch| {
                     // The commonest kind has a loop of its own.
                     sent = match action {
@@ -268,6 +267,7 @@ impl Sender<'_> {
         self.end.drain()?;
         self.end.report(window, rank)
     }
+
     /// Adds a piece of the operation, whose target blocks are displacements in bytes into the part
     /// that `rank` calls `window`.
     ///
