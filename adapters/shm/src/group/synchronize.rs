@@ -103,7 +103,11 @@ impl Group {
             for (seat, theirs) in all.chunks_mut(mine.len()).enumerate() {
                 let is_filled = |seat| mailbox(seat).round.load(SeqCst) == round;
                 // A rank that has given its share may leave at once.
-                self.wait(&self.seat(seat).readers, || is_filled(seat), |other| !is_filled(other))?;
+                let readers = &self.seat(seat).readers;
+                let waited = self.wait(readers, || is_filled(seat), |other| !is_filled(other));
+                // A rank that gives up frees the memory that it has told of. So it does that only if
+                // no other can have passed the round before the group had failed.
+                waited.or_else(|error| is_filled(seat).then_some(()).ok_or(error))?;
                 let theirs = theirs[index * MAILBOX..][..chunk.len()].chunks_mut(8);
                 for (bytes, word) in theirs.zip(&mailbox(seat).words) {
                     bytes.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[..bytes.len()]);
