@@ -49,29 +49,27 @@ prepare_fuzz() {
             --fuzz-dir "$SANITIZE/fuzz" --target "$TRIPLE" --target-dir "$OUT"
 }
 
-# fuzz TARGET: the corpus stays for the next run, and an input that fails goes beside the log.
+# fuzz PROGRAM CORPUS OPTION...: runs it, and notes how far it got.
 fuzz() {
-    local TIMEFORMAT='cpu %0U' corpus=$OUT/corpus/$1
-    mkdir -p "$corpus"
-    time "$OUT/$TRIPLE/release/$1" "$corpus" -artifact_prefix="$RUN/$1-" -max_total_time="$FUZZ_SECONDS" \
-        -max_len=1024 -len_control=0 -malloc_limit_mb=64 -rss_limit_mb=2048 -timeout=120 -print_final_stats=1
+    local TIMEFORMAT='cpu %0U'
+    set -o pipefail
+    mkdir -p "$2"
+    { time "$@" -max_len=1024 -len_control=0 -malloc_limit_mb=64 -rss_limit_mb=2048 -timeout=120 \
+        -print_final_stats=1; } 2>&1 |
+        awk '{ print } / cov: / { edges = $4 } /number_of_executed_units/ { runs = $2 } /^cpu / { cpu = $2 }
+            END { printf "note: %s inputs in %s s of a core, %s edges\n", runs, cpu, edges }'
 }
+export -f fuzz
 
+# A corpus stays for the next run, and an input that fails goes beside the log.
 cases_of_fuzz() {
-    local file target log status
-    local -A running
-    for file in "$SANITIZE"/fuzz/fuzz_targets/*.rs; do
+    local files=("$SANITIZE"/fuzz/fuzz_targets/*.rs) file target
+    # shellcheck disable=SC2034 # `check` reads it.
+    JOBS=${#files[@]}
+    for file in "${files[@]}"; do
         target=$(basename "$file" .rs)
-        wanted "fuzz $target" || continue
-        fuzz "$target" </dev/null >"$(log_of "fuzz $target")" 2>&1 &
-        running[$target]=$!
-    done
-    for target in "${!running[@]}"; do
-        wait "${running[$target]}"
-        status=$? log=$(log_of "fuzz $target")
-        awk '/ cov: / { edges = $4 } /number_of_executed_units/ { runs = $2 } /^cpu / { cpu = $2 }
-            END { printf "note: %s inputs in %s s of a core, %s edges\n", runs, cpu, edges >> FILENAME }' "$log"
-        judge "fuzz $target" $status
+        check "fuzz $target" bash -c 'fuzz "$@"' fuzz "$OUT/$TRIPLE/release/$target" "$OUT/corpus/$target" \
+            -artifact_prefix="$RUN/$target-" -max_total_time="$FUZZ_SECONDS"
     done
 }
 

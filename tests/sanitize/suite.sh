@@ -19,6 +19,7 @@ Looks for races and memory errors.
                     stress   tests/run stress --quick
   --match REGEX   only the cases whose names match
   --seconds N     how long \`fuzz\` runs its targets, all at once (default 60)
+  --jobs N        how many other cases run at once (default: one more than there are cores)
   --prepare       only installs and builds what the parts need
 END
 }
@@ -38,17 +39,18 @@ refuse() {
     exit 2
 }
 
-QUICK=false PREPARE=false MATCH=. FUZZ_SECONDS=60 parts=()
+QUICK=false PREPARE=false MATCH=. FUZZ_SECONDS=60 JOBS=$(($(nproc) + 1)) parts=()
 while (($#)); do
     case ${1,,} in
     --quick) QUICK=true ;;
     --prepare) PREPARE=true ;;
-    --part | --match | --seconds)
+    --part | --match | --seconds | --jobs)
         (($# > 1)) || refuse "$1 needs a value"
         case ${1,,} in
         --part) [[ $2 != *' '* && " ${PARTS[*]} " == *" ${2,,} "* ]] && parts+=("${2,,}") ;;
         --match) MATCH=$2 ;;
         --seconds) [[ $2 =~ ^[1-9][0-9]{0,5}$ ]] && FUZZ_SECONDS=$2 ;;
+        --jobs) [[ $2 =~ ^[1-9][0-9]{0,3}$ ]] && JOBS=$2 ;;
         esac || refuse "'$2' is not a valid value for $1"
         shift
         ;;
@@ -65,33 +67,37 @@ mkdir -p "$OUT" && RUN=$(mktemp -d "$OUT/run.XXXX") || exit
 trap 'rmdir --ignore-fail-on-non-empty "$RUN"' EXIT
 trap 'exit 130' INT TERM
 
-log_of() { echo "$RUN/${1//[^[:alnum:]_.=-]/_}.log"; }
-
-# judge NAME STATUS: scores a case that has left its log. A line there that begins `note:` is shown.
-judge() {
-    local log
-    log=$(log_of "$1")
-    if (($2 == 0)); then
-        PASSED=$((PASSED + 1))
-        echo "ok   $1$(sed -n 's/^note:/:/p' "$log")"
-        rm "$log"
-    else
-        fail "$1" "exit status $2" "$log"
-    fi
-}
-
-# check NAME COMMAND...: a case, which passes if COMMAND succeeds. The limit only ends a hang.
+# check NAME COMMAND...: starts a case, which passes if COMMAND succeeds, once fewer than $JOBS run.
+# A line of its output that begins `note:` is shown.
 check() {
     wanted "$1" || return 0
-    timeout --foreground -k 5 3600 "${@:2}" </dev/null >"$(log_of "$1")" 2>&1
-    judge "$1" $?
+    while (($(jobs -rp | wc -l) >= JOBS)); do wait -n; done
+    STARTED=$((STARTED + 1))
+    (
+        log=$RUN/${1//[^[:alnum:]_.=-]/_}.log start=$SECONDS
+        # The limit only ends a hang. Unlike this shell, `timeout` heeds the terminal's interrupt.
+        if timeout --foreground -k 5 $((3600 + FUZZ_SECONDS)) "${@:2}" </dev/null >"$log" 2>&1; then
+            echo "ok   $1 ($((SECONDS - start)) s)$(sed -n 's/^note:/:/p' "$log")" | tee -a "$RUN/passed"
+            rm "$log"
+        else
+            fail "$1" "exit status $?" "$log"
+        fi
+    ) &
+}
+
+# run_part NAME: runs its cases, and adds them to the score.
+run_part() {
+    local STARTED=0 JOBS=$JOBS passed
+    : >"$RUN/passed"
+    "cases_of_$1"
+    wait
+    passed=$(wc -l <"$RUN/passed")
+    rm "$RUN/passed"
+    PASSED=$((PASSED + passed)) FAILED=$((FAILED + STARTED - passed))
 }
 
 for part in "${parts[@]}"; do
     echo "== [${SECONDS}s] $part"
-    prepare "prepare for $part" "prepare_$part" && ! $PREPARE && "cases_of_$part"
+    prepare "prepare for $part" "prepare_$part" && ! $PREPARE && run_part "$part"
 done
-if $PREPARE; then exit $((FAILED != 0)); fi
-((PASSED + FAILED)) || echo "no case matches '$MATCH'"
-echo "$PASSED passed, $FAILED failed"
-((PASSED > 0 && FAILED == 0))
+conclude
