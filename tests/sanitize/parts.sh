@@ -94,7 +94,7 @@ build_conformance() {
 prepare_address() { build_conformance address; }
 
 # ThreadSanitizer must see the standard library's synchronization too.
-prepare_thread() { use_rust_source && build_conformance thread -Zbuild-std; }
+prepare_thread() { use_rust_source && build_conformance thread -Zbuild-std --features through-libc; }
 
 # conformance SANITIZER VARIABLE=VALUE...: every case but those that left-out.txt gives a reason for.
 conformance() {
@@ -109,14 +109,17 @@ conformance() {
     done
 }
 
+# Some cases ask for more memory than there is, which must be an error and no abort, and one has a rank
+# die of a bad address. Any other that does so still fails its case.
+SANITIZER_OPTIONS=allocator_may_return_null=1:handle_segv=0
+
 # Leaks are not looked for: a process keeps its peers and lanes for good, and several cases forget
-# values on purpose. Others ask for more memory than there is, which must be an error and no abort.
-cases_of_address() {
-    conformance address ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
-}
+# values on purpose.
+cases_of_address() { conformance address ASAN_OPTIONS="$SANITIZER_OPTIONS:detect_leaks=0"; }
 
 cases_of_thread() {
-    conformance thread TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0"
+    local options=$SANITIZER_OPTIONS:halt_on_error=1:atexit_sleep_ms=0
+    conformance thread TSAN_OPTIONS="$options:suppressions='$SANITIZE/thread-suppressions.txt'"
 }
 
 prepare_stress() { "$ROOT/tests/run" stress --prepare; }
