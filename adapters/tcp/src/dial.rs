@@ -92,7 +92,7 @@ impl Attempt {
                 Stage::Due(due) if due <= now => {
                     let mut socket =
                         Socket::new(TcpStream::connect(self.address)?, context.timeout)?;
-                    self.token = Some(context.register(&mut socket.stream, Interest::READABLE)?);
+                    self.token = Some(context.register(&mut *socket.stream, Interest::READABLE)?);
                     (Stage::Connecting(socket), false)
                 }
                 Stage::Connecting(socket) => match socket.stream.take_error()? {
@@ -125,7 +125,7 @@ impl Attempt {
                         Some(welcome) => {
                             let offer =
                                 challenge.confirm(secret, &response, &welcome).map_err(invalid)?;
-                            context.registry.deregister(&mut socket.stream)?;
+                            context.registry.deregister(&mut *socket.stream)?;
                             return Ok(Some((socket, offer)));
                         }
                         None => socket

@@ -65,8 +65,11 @@ static SWITCHBOARD: OnceLock<Result<Switchboard>> = OnceLock::new();
 /// By their target's token.
 static LINKS: Mutex<BTreeMap<u64, &'static Link>> = Mutex::new(BTreeMap::new());
 
-/// Takes a connection that has proved the secret, and the token of the process that called.
-pub type Admit = fn(TcpStream, u64);
+/// A connection that has proved the secret, for another adapter to go on with.
+pub type Connection = Private<TcpStream>;
+
+/// Takes such a connection, and the token of the process that called.
+pub type Admit = fn(Connection, u64);
 
 /// Listens for as long as the process lives, unless it does already, and says where. A peer that is
 /// silent for `timeout` counts as lost; the first call decides that.
@@ -139,10 +142,10 @@ pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
 pub fn call(
     endpoint: &Endpoint,
     addresses: &Addresses,
-    done: impl FnOnce(io::Result<(TcpStream, Offer)>) + Send + 'static,
+    done: impl FnOnce(io::Result<(Connection, Offer)>) + Send + 'static,
 ) {
     dial(endpoint, addresses, |outcome| {
-        done(outcome.map(|(socket, offer)| (socket.stream.into(), offer)))
+        done(outcome.map(|(socket, offer)| (socket.stream.convert(), offer)))
     });
 }
 

@@ -84,7 +84,7 @@ struct Caller {
 /// The listeners and their unproven connections.
 #[derive(Default)]
 pub(crate) struct Reception {
-    listeners: BTreeMap<Token, (Private, TcpListener, Door)>,
+    listeners: BTreeMap<Token, (Private<TcpListener>, Door)>,
     /// Since when each of these could not even turn a caller away, because another thread took the
     /// spare.
     stalled: BTreeMap<Token, Instant>,
@@ -107,7 +107,7 @@ impl Reception {
         for mut listener in all {
             // Without this the listener is closed, and callers learn that at once.
             if let Ok(token) = context.register(&mut listener, Interest::READABLE) {
-                self.listeners.insert(token, (Private::new(&listener), listener, door));
+                self.listeners.insert(token, (Private::new(listener), door));
             }
         }
     }
@@ -125,7 +125,7 @@ impl Reception {
     fn accept(&mut self, context: &mut Context, token: Token) {
         let since = self.stalled.remove(&token);
         for _ in 0..POOL / 8 {
-            let (_, listener, door) = &self.listeners[&token];
+            let (listener, door) = &self.listeners[&token];
             let (accepted, door) = (listener.accept(), *door);
             match accepted {
                 // A connection that fails here concerns nobody but its caller.
@@ -152,8 +152,8 @@ impl Reception {
                 Err(_) => {}
             }
         }
-        if let Some((_, listener, _)) = self.listeners.get_mut(&token) {
-            let _ = context.registry.reregister(listener, token, Interest::READABLE);
+        if let Some((listener, _)) = self.listeners.get_mut(&token) {
+            let _ = context.registry.reregister(&mut **listener, token, Interest::READABLE);
         }
     }
 
@@ -166,7 +166,7 @@ impl Reception {
         let mut socket = Socket::new(stream, context.timeout)?;
         let challenge = Challenge::new(farside_link::OFFER, random()?);
         socket.write_record(challenge.as_bytes())?;
-        let token = context.register(&mut socket.stream, Interest::READABLE)?;
+        let token = context.register(&mut *socket.stream, Interest::READABLE)?;
         self.callers
             .insert(token, Caller { socket, challenge, door, deadline: Instant::now() + DEADLINE });
         if self.callers.len() > POOL
@@ -188,7 +188,7 @@ impl Reception {
             return;
         };
         let _ = response.and_then(|response| {
-            context.registry.deregister(&mut socket.stream)?;
+            context.registry.deregister(&mut *socket.stream)?;
             let Ok((origin, welcome)) = challenge.admit(&door.secret, &response) else {
                 // A blank proof tells a rank that it has the wrong process, so that it stops calling.
                 return socket.write_record(&[0; size_of::<Welcome>()]);
@@ -197,7 +197,7 @@ impl Reception {
             let Some(admit) = door.admit else {
                 return farside_link::serve(Box::new(socket), origin);
             };
-            admit(socket.stream.into(), origin);
+            admit(socket.stream.convert(), origin);
             Ok(())
         });
     }

@@ -39,8 +39,7 @@ impl Timeout {
 }
 
 pub(crate) struct Socket {
-    _private: Private,
-    pub(crate) stream: TcpStream,
+    pub(crate) stream: Private<TcpStream>,
     timeout: Timeout,
     /// What has come of a record of the handshake.
     partial: Vec<u8>,
@@ -51,16 +50,18 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub(crate) fn new(stream: TcpStream, timeout: Timeout) -> io::Result<Self> {
+        let stream = Private::new(stream);
+        let options = SockRef::from(&*stream);
         // The kernel counts these in whole seconds, and gives up after at most 127.
         let period = timeout.period().clamp(Duration::from_secs(1), Duration::from_secs(120));
         let keepalive =
             TcpKeepalive::new().with_time(period).with_interval(period).with_retries(127);
-        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        options.set_tcp_keepalive(&keepalive)?;
         stream.set_nodelay(true)?;
         // BBR paces at the rate that it last saw, so after small messages it holds long ones back by
         // a third. Any user may choose Reno.
-        if SockRef::from(&stream).tcp_congestion()?.starts_with(b"bbr") {
-            SockRef::from(&stream).set_tcp_congestion(b"reno")?;
+        if options.tcp_congestion()?.starts_with(b"bbr") {
+            options.set_tcp_congestion(b"reno")?;
         }
         let longest = period.as_millis() as libc::c_int;
         // An older kernel refuses this, and notices a loss later if the window had long been shut.
@@ -75,14 +76,7 @@ impl Socket {
                 size_of_val(&longest) as _,
             );
         }
-        Ok(Self {
-            _private: Private::new(&stream),
-            stream,
-            timeout,
-            partial: Vec::new(),
-            hot: false,
-            peeked: 0,
-        })
+        Ok(Self { stream, timeout, partial: Vec::new(), hot: false, peeked: 0 })
     }
 
     /// The next record of the handshake, once it has all come. Nothing after it is read. `inspect`
@@ -92,7 +86,7 @@ impl Socket {
         inspect: impl FnOnce(&[u8]) -> io::Result<()>,
     ) -> io::Result<Option<T>> {
         let left = size_of::<T>() - self.partial.len();
-        let outcome = (&self.stream).take(left as u64).read_to_end(&mut self.partial);
+        let outcome = (&*self.stream).take(left as u64).read_to_end(&mut self.partial);
         inspect(&self.partial)?;
         match (T::read_from_bytes(&self.partial).ok(), outcome) {
             (Some(record), _) => {

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,13 +11,14 @@ use std::time::Instant;
 
 use bytemuck::Zeroable;
 use farside_core::ErrorClass;
+use farside_tcp::Connection;
 use rdma_mummy_sys::*;
 use rustix::event::epoll;
 
 use crate::inbox::Inbox;
 use crate::queue_pair::{Capacity, Details, QueuePair};
 use crate::region::Rights;
-use crate::setup::{self, Answer, Partial, Question, Socket};
+use crate::setup::{self, Answer, Partial, Question};
 use crate::stream::End;
 use crate::{Device, Error, Key, Result, Stream, exposure, lock};
 
@@ -32,7 +32,7 @@ pub(crate) struct Dispatcher {
     epoll: OwnedFd,
     /// Relaxed: it only has to give each tag once.
     next_tag: AtomicUsize,
-    sockets: Mutex<BTreeMap<usize, (Role, Socket)>>,
+    sockets: Mutex<BTreeMap<usize, (Role, Connection)>>,
     /// The process in which the thread runs, which a forked child is not.
     process: OnceLock<Result<u32>>,
 }
@@ -83,7 +83,7 @@ impl Dispatcher {
         .map_err(|cause| Error::system("watch a descriptor", cause))
     }
 
-    fn watch(&self, tag: usize, role: Role, socket: Socket) {
+    fn watch(&self, tag: usize, role: Role, socket: Connection) {
         let mut sockets = lock(&self.sockets);
         match self.listen(tag, socket.as_fd()) {
             Ok(()) => drop(sockets.insert(tag, (role, socket))),
@@ -94,7 +94,7 @@ impl Dispatcher {
         }
     }
 
-    fn take(&self, tag: usize) -> Option<(Role, Socket)> {
+    fn take(&self, tag: usize) -> Option<(Role, Connection)> {
         let taken = lock(&self.sockets).remove(&tag);
         taken.inspect(|(_, socket)| _ = epoll::delete(&self.epoll, socket.as_fd()))
     }
@@ -131,10 +131,9 @@ impl Device {
     /// a [`Stream`], this end goes to `deliver`, on another thread.
     pub fn accept(
         &'static self,
-        socket: TcpStream,
+        socket: Connection,
         deliver: impl FnOnce(Stream) + Send + 'static,
     ) -> Result<()> {
-        let socket = Socket::from(socket);
         self.start()?;
         setup::prepare(&socket, &self.hardware, false)?;
         let role = Role::Asked(Partial::new(), None, Box::new(|stream| drop(stream.map(deliver))));
@@ -146,10 +145,9 @@ impl Device {
     /// The outcome goes to `deliver`, perhaps on another thread. The stream fails when the socket does.
     pub fn dial(
         &'static self,
-        socket: TcpStream,
+        socket: Connection,
         deliver: impl FnOnce(Result<Stream>) + Send + 'static,
     ) {
-        let socket = Socket::from(socket);
         let ask = || {
             self.start()?;
             setup::prepare(&socket, &self.hardware, false)?;

@@ -2,13 +2,12 @@
 //! which runs the engines and waits.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 
 use farside_link::{Driver, Interest, Link, Watcher};
-use farside_tcp::{Addresses, Endpoint, Reach};
+use farside_tcp::{Addresses, Connection, Endpoint, Reach};
 
 use crate::stream::channel_error;
 use crate::{Device, Path, Result, lock, setup, stats};
@@ -27,7 +26,7 @@ static ANY_UNPOSTED: AtomicBool = AtomicBool::new(false);
 impl Device {
     /// Listens for peers for as long as the process lives, unless it does already, and says where.
     pub fn listen(&'static self, reach: Reach<'_>) -> Result<(Endpoint, Addresses)> {
-        fn admit(socket: TcpStream, origin: u64) {
+        fn admit(socket: Connection, origin: u64) {
             // A connection that fails here is closed, and its caller reports that.
             let serve = move |stream| drop(farside_link::serve(Box::new(stream), origin));
             let _ = Device::opened().accept(socket, serve);

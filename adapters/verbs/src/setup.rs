@@ -3,11 +3,9 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::ops::Deref;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::ErrorClass;
-use farside_tcp::Private;
 
 use crate::device::Hardware;
 use crate::queue_pair::{Details, QueuePair};
@@ -40,26 +38,6 @@ pub(crate) struct Answer {
     refusal: [u8; 512],
     details: Details,
     key: Key,
-}
-
-/// A connection's socket, which a forked child does not get.
-pub(crate) struct Socket {
-    _private: Private,
-    stream: TcpStream,
-}
-
-impl From<TcpStream> for Socket {
-    fn from(stream: TcpStream) -> Self {
-        Self { _private: Private::new(&stream), stream }
-    }
-}
-
-impl Deref for Socket {
-    type Target = TcpStream;
-
-    fn deref(&self) -> &TcpStream {
-        &self.stream
-    }
 }
 
 /// A record that may arrive in parts.

@@ -3,10 +3,10 @@
 mod atomics;
 mod copies;
 
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use farside_core::transfer::{Action, Kind, Walkable};
+use farside_tcp::Connection;
 use rdma_mummy_sys::ibv_sge;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -47,7 +47,7 @@ struct Live {
     /// Before the channel that it reports to.
     queue: SendQueue,
     events: Events,
-    socket: setup::Socket,
+    socket: Connection,
     /// A byte of the newest write or atomic, unless a read has been issued since.
     unread: Option<Remote>,
     /// The newest read. Once that completes, the target's processor can see all before it.
@@ -64,8 +64,8 @@ struct Live {
 
 impl Path {
     /// Connects to the process that [accepts](Device::accept) the other end of `socket`.
-    pub fn dial(device: &'static Device, socket: TcpStream) -> Result<Self> {
-        let (hardware, socket) = (&device.hardware, setup::Socket::from(socket));
+    pub fn dial(device: &'static Device, socket: Connection) -> Result<Self> {
+        let hardware = &device.hardware;
         let events = Events::new(&hardware.context)?;
         let queue = SendQueue::new(hardware, &device.inbox, (REQUESTS, SPANS), &events)?;
         setup::open_path(&socket, hardware, &queue.pair)?;

@@ -10,6 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use farside_shm::stats::Counter;
+use farside_tcp::Connection;
 use farside_verbs::Device;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,10 +27,10 @@ fn device() -> (&'static Device, MutexGuard<'static, ()>) {
 }
 
 /// The two ends of a connection on loopback.
-fn sockets() -> (TcpStream, TcpStream) {
+fn sockets() -> (Connection, Connection) {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let dialled = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    (dialled, listener.accept().unwrap().0)
+    (Connection::new(dialled), Connection::new(listener.accept().unwrap().0))
 }
 
 /// `len` bytes that differ with `seed`, and repeat only far apart.
