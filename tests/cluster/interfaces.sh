@@ -36,6 +36,16 @@ interfaces_one_family_works() {
     job_works
 }
 
+# The kernel then refuses a socket any other congestion control.
+interfaces_locked_to_bbr() {
+    local host
+    make_cluster
+    for host in "${HOSTS[@]}"; do
+        ip -n "$host" route change 10.77.0.0/24 dev eth0 proto kernel scope link congctl lock bbr
+    done
+    job_works
+}
+
 # Ahead of the one network that works, each host has four interfaces that do not.
 interfaces_cluttered() {
     local host

@@ -7,7 +7,7 @@ chosen() { wanted "$1" && { ! $QUICK || [[ $1 =~ $2 ]]; }; }
 
 cases_of_interfaces() {
     local case TOGETHER=3
-    for case in ipv4 ipv6 one_family_works cluttered chosen_by_{name,address,subnet} \
+    for case in ipv4 ipv6 one_family_works locked_to_bbr cluttered chosen_by_{name,address,subnet} \
         chosen_{absent,dead} one_host_listens_on_loopback; do
         isolated "interfaces/$case" 60 "interfaces_$case"
     done

@@ -59,9 +59,9 @@ impl Socket {
         options.set_tcp_keepalive(&keepalive)?;
         stream.set_nodelay(true)?;
         // BBR paces at the rate that it last saw, so after small messages it holds long ones back by
-        // a third. Any user may choose Reno.
-        if options.tcp_congestion()?.starts_with(b"bbr") {
-            options.set_tcp_congestion(b"reno")?;
+        // a third. An administrator may have ruled Reno out, for the host or for a route.
+        if options.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+            let _ = options.set_tcp_congestion(b"reno");
         }
         let longest = period.as_millis() as libc::c_int;
         // An older kernel refuses this, and notices a loss later if the window had long been shut.
