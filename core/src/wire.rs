@@ -20,6 +20,7 @@ use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use crate::transfer::{Action, Kind};
+use crate::window::Handle;
 use crate::{Element, Error};
 
 /// The version of this format. Peers compare it before they exchange a record.
@@ -137,7 +138,8 @@ pub enum Answer {
     Skipped,
     /// A request on the window `value` was refused. A [`Refusal`] follows.
     Refused,
-    /// The lock on the window `value`, which had to wait, is held.
+    /// The lock on the window `value`, which had to wait, is held. If the window has gone instead, a
+    /// refusal comes first.
     Granted,
     /// A flush of the window `value` is complete.
     Flushed,
@@ -218,6 +220,13 @@ pub struct Refusal {
     pub limit: U64,
 }
 
+impl Refusal {
+    /// The figures of one that has only an offset.
+    pub(crate) fn at(offset: u64) -> Self {
+        Self { offset: offset.into(), ..Self::default() }
+    }
+}
+
 /// A whole refusal, as the origin receives it.
 #[derive(Clone, Copy, Debug)]
 pub struct Refused(pub Reply, pub Refusal);
@@ -227,6 +236,7 @@ impl Refused {
     pub fn is_of_lock(&self) -> bool {
         matches!(self.0.reason, Reason::NoLocks | Reason::AlreadyLocked | Reason::TooManyLocks)
     }
+
     /// The error to report, where the target is `rank` of the window.
     pub fn error(&self, rank: usize) -> Error {
         let Self(reply, figures) = self;
@@ -324,6 +334,19 @@ impl<'a> Writer<'a> {
     pub(crate) fn put_data(&mut self, action: Action, len: u64) {
         self.put(&Reply::new(Answer::Data, Reason::None, action, len as u32));
         self.advance(padded(len));
+    }
+
+    /// Appends the refusal of a request for `action`, which has [room](reply_room).
+    #[cold]
+    pub(crate) fn refuse(
+        &mut self,
+        window: Handle,
+        action: Action,
+        reason: Reason,
+        figures: Refusal,
+    ) {
+        self.put(&Reply::new(Answer::Refused, reason, action, window.0));
+        self.put(&figures);
     }
 
     /// Appends a record that the caller has found room for.

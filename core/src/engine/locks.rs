@@ -4,7 +4,7 @@ use super::{Exposed, Windows};
 use crate::lock::{LockKind, Ticket};
 use crate::transfer::Action;
 use crate::window::{Handle, Storage};
-use crate::wire::{Answer, Reason, Reply, Writer};
+use crate::wire::{self, Answer, Reason, Refusal, Reply, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
@@ -147,11 +147,23 @@ impl<S: Storage<Lock>> Locks<S> {
         let mut index = 0;
         while let Some(lock) = self.tickets.as_mut().get_mut(index) {
             index += 1;
-            let answerable = replies.room() >= size_of::<Reply>() as u64;
+            let answerable = replies.room() >= wire::reply_room(0);
             let (part, was) = (windows.window(lock.window), lock.standing);
             let now = match (was, &part) {
                 (Standing::Holding, _) | (Standing::Guest, Some(_)) => continue,
                 (Standing::Waiting | Standing::Overtaking, _) if !answerable => continue,
+                (Standing::Waiting | Standing::Overtaking, None) => {
+                    // As for a lock that comes after its window has gone: the origin goes on, and its
+                    // next completion reports this.
+                    replies.refuse(
+                        lock.window,
+                        Action::PUT,
+                        Reason::StaleWindow,
+                        Refusal::default(),
+                    );
+                    tell(replies, Answer::Granted, lock.window);
+                    None
+                }
                 (_, None) => None,
                 (Standing::Lapsed, Some(part)) if part.try_enter(lock.ticket) => {
                     part.leave(LockKind::Shared);
@@ -169,7 +181,7 @@ impl<S: Storage<Lock>> Locks<S> {
                 lock.standing = now;
                 let again = now == Standing::Guest && lock.reused;
                 let answer = if again { Answer::GrantedAgain } else { Answer::Granted };
-                replies.put(&Reply::new(answer, Reason::None, Action::PUT, lock.window.0));
+                tell(replies, answer, lock.window);
             } else {
                 // The release may have let in a ticket that has been passed already.
                 self.remove(index - 1);
@@ -177,4 +189,8 @@ impl<S: Storage<Lock>> Locks<S> {
             }
         }
     }
+}
+
+fn tell(replies: &mut Writer<'_>, answer: Answer, window: Handle) {
+    replies.put(&Reply::new(answer, Reason::None, Action::PUT, window.0));
 }

@@ -1,4 +1,5 @@
-//! A long put, get or accumulate at its target, whose bytes move between the link and the window as they come.
+//! A long put, get or accumulate at its target, whose bytes move between the link and the window as
+//! they come.
 
 use core::ops::Range;
 
@@ -6,7 +7,7 @@ use super::exposed::try_apply;
 use super::{Exposed, Windows};
 use crate::transfer::{Action, Kind, Piece};
 use crate::window::Handle;
-use crate::wire::{self, Answer, Reason, Refusal, Reply, Writer};
+use crate::wire::{self, Reason, Refusal, Writer};
 
 /// A stream that has begun.
 #[derive(Debug)]
@@ -27,8 +28,8 @@ impl Stream {
         self.action.kind
     }
 
-    /// The window, and the displacements of the next bytes, if an adapter may move those of a put or a get itself
-    /// instead of through [`Session::serve`](super::Session::serve). They are checked as
+    /// The window, and the displacements of the next bytes, if an adapter may move those of a put or
+    /// a get itself instead of through [`Session::serve`](super::Session::serve). They are checked as
     /// [`Exposed::apply`] requires.
     #[allow(clippy::type_complexity, reason = "the summary names the parts")]
     pub fn next<'w, W: Windows>(
@@ -42,15 +43,19 @@ impl Stream {
         let reason = match windows.window(self.window) {
             None => Reason::StaleWindow,
             Some(window) => {
-                let limit = match window.size() {
-                    Some(size) => size,
-                    None => window.region(start)?.map_or(0, |region| region.range().end),
+                let (limit, reason) = match window.size() {
+                    // The whole stream was found inside, so a part that it now passes has been withdrawn.
+                    Some(size) => (size, Reason::StaleWindow),
+                    None => (
+                        window.region(start)?.map_or(0, |region| region.range().end),
+                        Reason::NotAttached,
+                    ),
                 };
                 let len = end.min(limit).saturating_sub(start);
                 if len >= self.action.unit() {
                     return Ok(Some((window, start..start + len - len % self.action.unit())));
                 }
-                Reason::NotAttached
+                reason
             }
         };
         (self.skipped, self.lost) = (true, Some((start, reason)));
@@ -106,8 +111,7 @@ impl Stream {
             if replies.room() < wire::reply_room(0) {
                 return Ok(false);
             }
-            replies.put(&Reply::new(Answer::Refused, reason, action, self.window.0));
-            replies.put(&Refusal { offset: offset.into(), ..Refusal::default() });
+            replies.refuse(self.window, action, reason, Refusal::at(offset));
         }
         Ok(true)
     }

@@ -23,6 +23,7 @@ const WINDOW: Handle = Handle(9);
 struct Target {
     memory: Memory,
     open: Cell<bool>,
+    size: Cell<u64>,
     queue: LockQueue<Cell<u64>>,
     signals: RefCell<Vec<(Tag, u32, Vec<u8>)>>,
     health: Cell<Health>,
@@ -32,7 +33,7 @@ impl Target {
     fn new() -> Self {
         let (queue, signals) = Default::default();
         let (open, health) = (true.into(), Health::Well.into());
-        Self { memory: Memory::new(&[0; 64]), open, queue, signals, health }
+        Self { memory: Memory::new(&[0; 64]), open, size: 64.into(), queue, signals, health }
     }
 }
 
@@ -52,7 +53,7 @@ impl Exposed for &Target {
     type Error = Error;
 
     fn size(&self) -> Option<u64> {
-        Some(64)
+        Some(self.size.get())
     }
 
     fn region(&self, _: u64) -> Result<Option<Region>, Error> {
@@ -255,6 +256,29 @@ fn a_stream_whose_window_goes_away_is_refused_and_touches_it_no_more() {
     target.open.set(false);
     assert_eq!(link.serve(), "WIN Flushed");
     assert_eq!(result.bytes(), [[1; 32], [0; 32]].concat());
+}
+
+#[test]
+fn a_stream_whose_part_is_withdrawn_is_no_range_error() {
+    let (target, data) = (Target::new(), Memory::new(&[7; 64]));
+    let mut link = Link::new(&target);
+    assert!(matches!(link.operate(Action::PUT, &data, 8), Sent::Stream(_, 64)));
+    assert_eq!(link.serve(), "");
+    target.size.set(0);
+    link.requests.extend([1; 64]);
+    assert_eq!(link.control(Flush).serve(), "WIN Flushed");
+    assert_eq!(target.memory.bytes(), [0; 64]);
+}
+
+#[test]
+fn a_wait_for_a_lock_ends_with_a_refusal_when_its_window_goes_away() {
+    let target = Target::new();
+    let [mut holder, mut waiter] = [(); 2].map(|()| Link::new(&target));
+    assert_eq!([holder.lock(Exclusive), waiter.lock(Exclusive)], ["Flushed", "Dropped"]);
+    target.open.set(false);
+    assert_eq!(waiter.serve_within(32), "", "the two replies go together");
+    assert_eq!(waiter.serve(), "WIN Granted");
+    assert!(!waiter.session.is_waiting() && waiter.session.locked().count() == 0);
 }
 
 #[test]

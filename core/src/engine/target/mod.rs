@@ -19,22 +19,8 @@ use crate::window::{Handle, Storage};
 use crate::wire::{self, Answer, Reason, Refusal, Reply, Verb, Writer};
 use request::{Head, event, is_possible, parse};
 
-/// A request that is well formed but cannot be met.
-struct Refused(Reason, Refusal);
-
-impl Refused {
-    #[cold]
-    fn tell(self, window: Handle, action: Action, replies: &mut Writer<'_>) {
-        replies.put(&Reply::new(Answer::Refused, self.0, action, window.0));
-        replies.put(&self.1);
-    }
-}
-
-impl From<Reason> for Refused {
-    fn from(reason: Reason) -> Self {
-        Self(reason, Refusal::default())
-    }
-}
+/// Why a request that is well formed cannot be met.
+type Unmet = (Reason, Refusal);
 
 /// A target's end of its link to one origin. The locks that the origin holds or awaits go in `S`.
 #[derive(Debug, Default)]
@@ -184,10 +170,10 @@ impl<S: Storage<Lock>> Session<S> {
         let outcome = match windows.window(handle) {
             // SAFETY: the caller's promise, passed on.
             Some(window) => unsafe { operate::<W>(&window, action, *piece, applies)? },
-            None => Err(Reason::StaleWindow.into()),
+            None => Err((Reason::StaleWindow, Refusal::default())),
         };
-        if let Err(refused) = outcome {
-            refused.tell(handle, action, replies);
+        if let Err((reason, figures)) = outcome {
+            replies.refuse(handle, action, reason, figures);
             self.skipping = true;
         }
         Ok(())
@@ -257,8 +243,7 @@ impl<S: Storage<Lock>> Session<S> {
             _ => {
                 if let Err(reason) = self.lock(windows, handle, verb) {
                     let limit = U64::new(self.locks.len() as u64);
-                    Refused(reason, Refusal { limit, ..Refusal::default() })
-                        .tell(handle, action, replies);
+                    replies.refuse(handle, action, reason, Refusal { limit, ..Refusal::default() });
                 }
             }
         }
@@ -300,16 +285,17 @@ unsafe fn operate<W: Windows>(
     action: Action,
     piece: Piece,
     apply: bool,
-) -> Result<Result<(), Refused>, W::Error> {
+) -> Result<Result<(), Unmet>, W::Error> {
     let Ok(kernel) = W::KERNELS.find(action) else {
-        return Ok(Err(Reason::UnsupportedElement.into()));
+        return Ok(Err((Reason::UnsupportedElement, Refusal::default())));
     };
     let run = |part: &Piece| match apply {
         // SAFETY: this is called below only on blocks found inside the part or a region.
         true => unsafe { try_apply(window, action, kernel, part) },
         false => Ok(true),
     };
-    let verdict = |lasted| if lasted { Ok(()) } else { Err(Reason::StaleWindow.into()) };
+    let verdict =
+        |lasted| if lasted { Ok(()) } else { Err((Reason::StaleWindow, Refusal::default())) };
 
     if let Some(size) = window.size() {
         if piece.lies_within(0..size) {
@@ -320,7 +306,7 @@ unsafe fn operate<W: Windows>(
         let bytes =
             (last.wrapping_sub(piece.target.start) as i64).unsigned_abs().saturating_add(piece.len);
         let figures = Refusal { offset: offset.into(), bytes: bytes.into(), limit: size.into() };
-        return Ok(Err(Refused(Reason::OutOfRange, figures)));
+        return Ok(Err((Reason::OutOfRange, figures)));
     }
 
     if window.region(piece.target.start)?.is_some_and(|region| piece.lies_within(region.range())) {
@@ -338,7 +324,5 @@ unsafe fn operate<W: Windows>(
             return Ok(verdict(lasted));
         }
     }
-    Ok(outcome.map_err(|address| {
-        Refused(Reason::NotAttached, Refusal { offset: address.into(), ..Refusal::default() })
-    }))
+    Ok(outcome.map_err(|address| (Reason::NotAttached, Refusal::at(address))))
 }
