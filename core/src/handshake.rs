@@ -106,6 +106,12 @@ pub struct Response {
 #[repr(C)]
 pub struct Welcome(Proof);
 
+impl Welcome {
+    /// The answer to a wrong proof. It tells a rank that it has the wrong target, so that it stops
+    /// calling.
+    pub const BLANK: Self = Self([0; _]);
+}
+
 /// Whose proof it is, so that neither can be sent back as the other.
 #[derive(Clone, Copy)]
 enum Prover {

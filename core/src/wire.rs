@@ -82,21 +82,9 @@ pub struct Request {
 
 impl Request {
     /// The most blocks that one request describes.
-    pub const MAX_COUNT: u64 = u16::MAX as u64;
+    pub(crate) const MAX_COUNT: u64 = u16::MAX as u64;
     /// The longest block that one request describes.
-    pub const MAX_LEN: u64 = (1 << 48) - 1;
-
-    /// The bytes in a block.
-    #[inline(always)]
-    pub const fn block_len(&self) -> u64 {
-        self.blocks.get() & Self::MAX_LEN
-    }
-
-    /// The number of blocks.
-    #[inline(always)]
-    pub const fn count(&self) -> u64 {
-        self.blocks.get() >> 48
-    }
+    pub(crate) const MAX_LEN: u64 = (1 << 48) - 1;
 }
 
 /// Short for the last request that carried one block of an operation, with another offset and
@@ -117,14 +105,14 @@ impl Again {
 
     /// The step and the length, unless these bytes begin some other record.
     #[inline(always)]
-    pub fn meaning(self) -> Option<(i64, u64)> {
+    pub(crate) fn meaning(self) -> Option<(i64, u64)> {
         let word = self.0.get();
         (word as u8 == Verb::Again as u8).then_some((word >> 24, u64::from((word >> 8) as u16)))
     }
 }
 
 /// The distance between a request's blocks.
-pub type Stride = I64;
+pub(crate) type Stride = I64;
 
 /// What a reply says.
 #[derive(

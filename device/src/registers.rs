@@ -5,7 +5,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use farside_core::observe::Event;
+use farside_core::observe::{Event, Observer};
 
 /// What [`Registers::magic`] holds while the firmware runs.
 pub const MAGIC: u32 = u32::from_le_bytes(*b"fars");
@@ -151,6 +151,23 @@ block! {
 }
 
 const _: () = assert!(Event::ALL.len() <= 24);
+
+/// Counts what the engine serves, in the registers.
+impl Observer for Registers {
+    type Start = ();
+
+    #[inline(always)]
+    fn start(&self) {}
+
+    #[inline(always)]
+    fn record(&self, event: Event, bytes: u64, (): ()) {
+        let [records, total] = &self.events[event as usize];
+        records.add(1);
+        if bytes != 0 {
+            total.add(bytes as u32);
+        }
+    }
+}
 
 block! {
     /// The start of a ring pair. Its indices count bytes since [`Command::Attach`], and wrap.

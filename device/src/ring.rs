@@ -6,28 +6,10 @@ use core::sync::atomic::{Ordering, fence};
 
 use farside_core::apply::copy;
 use farside_core::engine::{FixedSession, Windows};
-use farside_core::observe::{Event, Observer};
 use farside_core::wire::Writer;
 
 use crate::Build;
 use crate::registers::{Control, Fault, Registers};
-
-/// Counts what the engine serves, in the registers.
-impl Observer for Registers {
-    type Start = ();
-
-    #[inline(always)]
-    fn start(&self) {}
-
-    #[inline(always)]
-    fn record(&self, event: Event, bytes: u64, (): ()) {
-        let [records, total] = &self.events[event as usize];
-        records.add(1);
-        if bytes != 0 {
-            total.add(bytes as u32);
-        }
-    }
-}
 
 /// What a host process gave when it attached.
 #[derive(Default)]

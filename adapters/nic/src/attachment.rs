@@ -288,13 +288,13 @@ impl Attachment {
 
     /// Whether [`receive`](Self::receive) would give something, or fail.
     #[inline]
-    pub fn can_receive(&self) -> bool {
+    pub(crate) fn can_receive(&self) -> bool {
         self.rings.arrived() != Ok(0) || self.failure.get().is_some()
     }
 
     /// Whether [`send`](Self::send) would take something, or fail.
     #[inline]
-    pub fn can_send(&self) -> bool {
+    pub(crate) fn can_send(&self) -> bool {
         self.rings.room() != Ok(0)
     }
 

@@ -190,8 +190,7 @@ impl Reception {
         let _ = response.and_then(|response| {
             context.registry.deregister(&mut *socket.stream)?;
             let Ok((origin, welcome)) = challenge.admit(&door.secret, &response) else {
-                // A blank proof tells a rank that it has the wrong process, so that it stops calling.
-                return socket.write_record(&[0; size_of::<Welcome>()]);
+                return socket.write_record(Welcome::BLANK.as_bytes());
             };
             socket.write_record(welcome.as_bytes())?;
             let Some(admit) = door.admit else {

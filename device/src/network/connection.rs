@@ -165,8 +165,7 @@ impl<const LOCKS: usize> Connection<LOCKS> {
             Some((ring, tenant.lease, challenge.admit(&secret, &response).ok()?))
         });
         let Some((ring, lease, (origin, welcome))) = proved else {
-            // A blank proof tells a rank that it has the wrong target, so that it stops calling.
-            socket.send_slice(Welcome::new_zeroed().as_bytes()).ok()?;
+            socket.send_slice(Welcome::BLANK.as_bytes()).ok()?;
             socket.close();
             self.phase = Phase::Unproven { deadline, challenge: None };
             return Some(true);

@@ -15,7 +15,6 @@ use farside_core::window::Handle;
 use farside_core::wire::{self, Writer};
 use farside_device::registers::{WindowState, short_name};
 use farside_device::windows::{ALIGN, Elements, INTEGERS, Parts};
-use zerocopy::FromZeros;
 
 include!(concat!(env!("OUT_DIR"), "/header.rs"));
 
@@ -139,8 +138,7 @@ pub extern "C" fn farside_admit(
     origin: &mut MaybeUninit<u64>,
 ) -> c_int {
     let admitted = challenge.admit(secret, response).ok();
-    // A blank proof tells a rank that it has the wrong target, so that it stops calling.
-    let (name, proof) = admitted.unwrap_or((0, Welcome::new_zeroed()));
+    let (name, proof) = admitted.unwrap_or((0, Welcome::BLANK));
     origin.write(name);
     welcome.write(proof);
     admitted.map_or(FARSIDE_UNPROVEN, |_| FARSIDE_OK)
