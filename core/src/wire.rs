@@ -225,6 +225,12 @@ impl Refused {
         matches!(self.0.reason, Reason::NoLocks | Reason::AlreadyLocked | Reason::TooManyLocks)
     }
 
+    /// Whether it shows that the target has given the window up, to an origin that checks every
+    /// access against the part's size itself.
+    pub fn is_of_withdrawal(&self) -> bool {
+        matches!(self.0.reason, Reason::OutOfRange | Reason::StaleWindow)
+    }
+
     /// The error to report, where the target is `rank` of the window.
     pub fn error(&self, rank: usize) -> Error {
         let Self(reply, figures) = self;

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
+use farside_core::collective::Fate;
+
 use crate::{Interest, Watcher};
 
 /// Bytes that other processes may be writing, which is why they are no slice. It is an `iovec`.
@@ -34,7 +36,7 @@ impl Span {
 /// An ordered, reliable stream of bytes in each direction, on which no call waits.
 ///
 /// A call that can do nothing yet fails with [`io::ErrorKind::WouldBlock`]. Any other error ends the
-/// channel. Its peer counts as dead if the stream was closed or reset, and otherwise as out of reach.
+/// channel. Its peer's [`fate`] is death if the stream was closed or reset, and otherwise to be lost.
 pub trait Channel: Send {
     /// Takes bytes off the front of `data`, and says how many. No span is empty.
     ///
@@ -67,4 +69,13 @@ pub trait Channel: Send {
 
     /// Fails if the peer has been silent for too long. It is called [now and then](crate::start).
     fn check(&mut self) -> io::Result<()>;
+}
+
+/// What became of the peer of a channel that failed with `error`.
+pub fn fate(error: &io::Error) -> Fate {
+    use io::ErrorKind::*;
+    match error.kind() {
+        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => Fate::Died,
+        _ => Fate::Lost,
+    }
 }

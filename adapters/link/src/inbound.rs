@@ -11,10 +11,10 @@ use farside_core::wire::{self, Request, Writer};
 use farside_shm::lock;
 use farside_shm::stats::Recorder;
 
-use crate::port::{self, Buffer, CAPACITY, Port};
+use crate::port::{Buffer, CAPACITY, Port};
 use crate::reactor::{Interest, Source};
 use crate::station::{self, Serving};
-use crate::{Channel, Span};
+use crate::{Channel, Span, fate};
 
 /// What a process that [serves](serve) can take.
 pub const OFFER: Offer = Offer { capacity: CAPACITY as u32, streams: true };
@@ -199,9 +199,7 @@ impl Inbound {
         let (Some(end), Ok(mut serving)) = (&mut *slot, Serving::new()) else { return false };
         let outcome = step(end, &mut serving);
         if let Err(error) = &outcome {
-            end.session
-                .locked()
-                .for_each(|window| serving.lose(window, self.origin, port::fate(error)));
+            end.session.locked().for_each(|window| serving.lose(window, self.origin, fate(error)));
             station::note_ended(self.origin, error);
             *slot = None;
         }

@@ -11,21 +11,26 @@
 //! A thread that waits anywhere in farside polls the channels. While none does, a progress thread
 //! sleeps on them, so a target that computes is served all the same.
 
+mod backlog;
 mod channel;
 mod driver;
+mod end;
 mod hot;
 mod inbound;
 mod link;
+mod links;
 mod port;
 mod reactor;
 mod remote;
 mod station;
 pub mod stats;
 
-pub use channel::{Channel, Span};
+pub use backlog::Backlog;
+pub use channel::{Channel, Span, fate};
 pub use driver::{Driver, Watcher, drive, nudge};
 pub use inbound::{OFFER, serve};
 pub use link::Link;
+pub use links::Links;
 pub use reactor::{Interest, poll, start};
 pub use remote::{
     AnyPieces, Arrival, Bypass, Operation, Overseer, Remote, may_have_deferred_lock,

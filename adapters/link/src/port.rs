@@ -2,8 +2,6 @@
 
 use std::io::{self, ErrorKind};
 
-use farside_core::collective::Fate;
-
 use crate::reactor::{self, Interest, Source};
 use crate::{Channel, Span, Watcher, stats};
 
@@ -58,15 +56,6 @@ impl Buffer {
     ) -> T {
         let limit = self.end + most.min(self.room());
         fill(&mut self.bytes[..limit], &mut self.end)
-    }
-}
-
-/// What became of the peer of a channel that failed with `error`.
-pub(crate) fn fate(error: &io::Error) -> Fate {
-    use ErrorKind::*;
-    match error.kind() {
-        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => Fate::Died,
-        _ => Fate::Lost,
     }
 }
 

@@ -19,12 +19,13 @@ use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::handshake::{Offer, Secret};
-use farside_link::Link;
+use farside_link::{Link, Links};
 use farside_shm::stats::Counter;
 use farside_shm::{Error, Peer, Result, lock};
 pub use fork::Private;
 pub use interfaces::Addresses;
 use listener::Door;
+pub use socket::Timeout;
 use switchboard::{Order, Switchboard};
 
 /// Operations issued over TCP.
@@ -62,8 +63,7 @@ pub enum Reach<'a> {
 }
 
 static SWITCHBOARD: OnceLock<Result<Switchboard>> = OnceLock::new();
-/// By their target's token.
-static LINKS: Mutex<BTreeMap<u64, &'static Link>> = Mutex::new(BTreeMap::new());
+static LINKS: Links = Links::new(&OPERATIONS);
 
 /// A connection that has proved the secret, for another adapter to go on with.
 pub type Connection = Private<TcpStream>;
@@ -124,12 +124,10 @@ fn open(
 ///
 /// Unless this process [listens](listen).
 pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
-    lock(&LINKS).entry(endpoint.token).or_insert_with(|| {
-        let link = Link::new(&OPERATIONS);
+    LINKS.get_or_dial(endpoint.token, |link| {
         dial(endpoint, addresses, move |outcome| {
             link.connect(outcome.map(|(socket, offer)| (Box::new(socket) as _, offer)));
         });
-        link
     })
 }
 
@@ -164,7 +162,7 @@ fn dial(
 
 /// The link to `endpoint`, if it has been asked for.
 pub fn dialled(endpoint: &Endpoint) -> Option<&'static Link> {
-    lock(&LINKS).get(&endpoint.token).copied()
+    LINKS.get(endpoint.token)
 }
 
 /// Raises this process's soft limit on descriptors, as far as the hard one allows, if a connection

@@ -22,9 +22,9 @@ const TCP_RTO_MAX_MS: libc::c_int = 44;
 /// A read with more room than this is part of a long transfer.
 const LONGEST_PEEK: usize = 16 << 10;
 
-/// How the timeout is spent.
+/// How the time in which a lost peer must be noticed is spent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timeout(pub(crate) Duration);
+pub struct Timeout(pub Duration);
 
 impl Timeout {
     /// The time between two checks, and between two probes.
@@ -33,7 +33,7 @@ impl Timeout {
     }
 
     /// The silence that loses a peer. The rest is for a check to see it and for word to spread.
-    pub(crate) fn silence(self) -> Duration {
+    pub fn silence(self) -> Duration {
         self.0 * 7 / 10
     }
 }

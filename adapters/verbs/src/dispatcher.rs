@@ -2,7 +2,6 @@
 //! connections, answers questions about keys, and fails a stream whose peer has gone.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,7 +11,6 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 use farside_core::ErrorClass;
 use farside_tcp::Connection;
-use rdma_mummy_sys::*;
 use rustix::event::epoll;
 
 use crate::inbox::Inbox;
@@ -191,11 +189,6 @@ impl Device {
         self.dispatcher.process.get_or_init(start).clone().map(drop)
     }
 
-    fn device_events(&self) -> BorrowedFd<'_> {
-        // SAFETY: the context keeps its descriptor open for ever.
-        unsafe { BorrowedFd::borrow_raw((*self.hardware.context.raw()).async_fd) }
-    }
-
     fn run(&'static self) {
         let mut ready = [MaybeUninit::uninit(); 32];
         loop {
@@ -204,40 +197,14 @@ impl Device {
             };
             for event in events {
                 match event.data.u64() as usize {
-                    DEVICE_EVENTS => self.take_device_event(),
+                    DEVICE_EVENTS => {
+                        if !self.take_event() {
+                            let _ = epoll::delete(&self.dispatcher.epoll, self.device_events());
+                        }
+                    }
                     tag => self.attend(tag),
                 }
             }
-        }
-    }
-
-    /// Fails the streams that the device says have failed. A path's errors show at its origin.
-    fn take_device_event(&self) {
-        use ibv_event_type::*;
-        let failed = |what| Error::new(ErrorClass::Other, format_args!("{what} here has failed"));
-        let mut event = MaybeUninit::<ibv_async_event>::zeroed();
-        // SAFETY: the event's object lives until it is acknowledged. Its type is read as a number,
-        // because a newer library may have types that the bindings' enum lacks.
-        let (everything, pair) = unsafe {
-            if ibv_get_async_event(self.hardware.context.raw(), event.as_mut_ptr()) != 0 {
-                // A device that has been removed leaves its descriptor ready for ever.
-                if io::Error::last_os_error().raw_os_error() == Some(libc::EIO) {
-                    let _ = epoll::delete(&self.dispatcher.epoll, self.device_events());
-                    self.inbox.open().fail(&failed("the RDMA device"));
-                }
-                return;
-            }
-            let kind = (&raw const (*event.as_ptr()).event_type).cast::<u32>().read();
-            let among = |kinds: [ibv_event_type; 3]| kinds.map(|kind| kind as u32).contains(&kind);
-            let pair = among([IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR])
-                .then(|| (*(*event.as_ptr()).element.qp).qp_num);
-            ibv_ack_async_event(event.as_mut_ptr());
-            (among([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]), pair)
-        };
-        if everything {
-            self.inbox.open().fail(&failed("the RDMA device"));
-        } else if let Some(number) = pair {
-            self.inbox.open().with(number, |mailbox| mailbox.fail(&failed("its queue pair")));
         }
     }
 

@@ -19,6 +19,7 @@ mod completions;
 mod device;
 mod dispatcher;
 mod exposure;
+mod faults;
 mod handle;
 mod inbox;
 mod mailbox;

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 
-use farside_link::{Driver, Interest, Link, Watcher};
+use farside_link::{Backlog, Driver, Interest, Link, Links, Watcher};
 use farside_tcp::{Addresses, Connection, Endpoint, Reach};
 
 use crate::stream::channel_error;
@@ -15,13 +15,11 @@ use crate::{Device, Path, Result, lock, setup, stats};
 /// Holds the newest path to one target. A thread that dials keeps only this locked.
 type Place = Mutex<Option<Arc<SharedPath>>>;
 
+static LINKS: Links = Links::new(&stats::OPERATIONS);
 /// By their target's token.
-static LINKS: Mutex<BTreeMap<u64, &'static Link>> = Mutex::new(BTreeMap::new());
 static PATHS: Mutex<BTreeMap<u64, Arc<Place>>> = Mutex::new(BTreeMap::new());
 /// The paths that may have requests which wait for the doorbell.
-static UNPOSTED: Mutex<Vec<Arc<SharedPath>>> = Mutex::new(Vec::new());
-/// Whether that has any. It changes under the list's lock, which orders everything else.
-static ANY_UNPOSTED: AtomicBool = AtomicBool::new(false);
+static UNPOSTED: Backlog<Arc<SharedPath>> = Backlog::new();
 
 impl Device {
     /// Listens for peers for as long as the process lives, unless it does already, and says where.
@@ -45,8 +43,8 @@ impl Device {
 ///
 /// Unless this process listens too.
 pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
-    lock(&LINKS).entry(endpoint.token()).or_insert_with(|| {
-        let (link, device) = (Link::new(&stats::OPERATIONS), Device::opened());
+    LINKS.get_or_dial(endpoint.token(), |link| {
+        let device = Device::opened();
         farside_tcp::call(endpoint, addresses, move |answered| match answered {
             Ok((socket, offer)) => device.dial(socket, move |stream| {
                 link.connect(
@@ -55,13 +53,12 @@ pub fn link(endpoint: &Endpoint, addresses: &Addresses) -> &'static Link {
             }),
             Err(error) => link.connect(Err(error)),
         });
-        link
     })
 }
 
 /// The link to `endpoint`, if it has been asked for.
 pub fn dialled(endpoint: &Endpoint) -> Option<&'static Link> {
-    lock(&LINKS).get(&endpoint.token()).copied()
+    LINKS.get(endpoint.token())
 }
 
 /// Whether this process's port reaches that of the process which [listens](Device::listen) at
@@ -111,25 +108,22 @@ impl SharedPath {
     pub(crate) fn post_later(self: &Arc<Self>) {
         if !self.listed.load(Relaxed) {
             self.listed.store(true, Relaxed);
-            let mut unposted = lock(&UNPOSTED);
-            unposted.push(Arc::clone(self));
-            ANY_UNPOSTED.store(true, Relaxed);
+            UNPOSTED.with(|unposted| unposted.push(Arc::clone(self)));
         }
     }
 }
 
 impl Driver for Device {
     fn send(&self) {
-        if ANY_UNPOSTED.load(Relaxed) {
-            let mut unposted = lock(&UNPOSTED);
+        if UNPOSTED.may_have_any() {
             // A thread that holds a path may be waiting on it. A failure shows at the next completion.
-            unposted.retain(|shared| {
+            let stays = |shared: &Arc<SharedPath>| {
                 let Ok(mut path) = shared.path.try_lock() else { return true };
                 shared.listed.store(false, Relaxed);
                 let _ = path.dispatch(false);
                 false
-            });
-            ANY_UNPOSTED.store(!unposted.is_empty(), Relaxed);
+            };
+            UNPOSTED.with(|unposted| unposted.retain(stays));
         }
     }
 

@@ -6,6 +6,9 @@ use std::net::TcpStream;
 
 use bytemuck::{Pod, Zeroable};
 use farside_core::ErrorClass;
+use farside_core::collective::Fate;
+use farside_link::fate;
+use farside_tcp::Timeout;
 
 use crate::device::Hardware;
 use crate::queue_pair::{Details, QueuePair};
@@ -121,12 +124,11 @@ impl Question {
 /// The error for a socket that has closed or failed. Its class is `ProcFailed` only if the peer's
 /// process has ended.
 pub(crate) fn gone(cause: io::Error) -> Error {
-    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, UnexpectedEof};
     match cause.kind() {
-        UnexpectedEof | ConnectionReset | ConnectionRefused | BrokenPipe => {
+        _ if fate(&cause) == Fate::Died => {
             Error::new(ErrorClass::ProcFailed, "it has closed the connection")
         }
-        TimedOut => {
+        io::ErrorKind::TimedOut => {
             Error::new(ErrorClass::Unreachable, "its host does not answer (see FARSIDE_TIMEOUT)")
         }
         _ => Error::new(ErrorClass::Unreachable, cause),
@@ -136,9 +138,7 @@ pub(crate) fn gone(cause: io::Error) -> Error {
 /// Has the socket fail if the peer's host leaves its keep-alive probes unanswered. A stopped peer's
 /// kernel still answers them, and so little is said that its window never shuts.
 pub(crate) fn prepare(socket: &TcpStream, hardware: &Hardware, blocking: bool) -> Result<()> {
-    let silence = u32::try_from(hardware.patience.as_millis() * 7 / 10)
-        .unwrap_or(u32::MAX)
-        .min(i32::MAX as u32);
+    let silence = Timeout(hardware.patience).silence().as_millis().min(i32::MAX as u128) as u32;
     rustix::net::sockopt::set_tcp_user_timeout(socket, silence)
         .map_err(io::Error::from)
         .and_then(|()| socket.set_nodelay(true))

@@ -37,6 +37,18 @@ pub enum Notice {
     Refused(Refused),
 }
 
+impl Notice {
+    /// The refusal that the window's next completion reports, if this is one. That of a lock is not:
+    /// it fails the lock's whole epoch.
+    #[inline]
+    pub fn refusal(self) -> Option<Refused> {
+        match self {
+            Self::Refused(refused) if !refused.is_of_lock() => Some(refused),
+            _ => None,
+        }
+    }
+}
+
 /// Where a fetch's data goes.
 #[derive(Clone, Copy, Debug)]
 struct Fetch {

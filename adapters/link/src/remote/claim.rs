@@ -3,9 +3,8 @@
 //! Until the lock is held the first few operations are kept here, because the target drops them if
 //! the lock must wait. Any thread that polls moves a claim on, so none of that waits for a flush.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
@@ -18,9 +17,9 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Error, Result, lock};
 
 use super::{Remote, operation};
-use crate::link::FETCHES;
+use crate::end::FETCHES;
 use crate::port::CAPACITY;
-use crate::stats;
+use crate::{Backlog, stats};
 
 pub(super) const FREE: u8 = 0;
 pub(super) const UNSETTLED: u8 = 1;
@@ -38,9 +37,7 @@ const RIDING_BATCHES: u64 = 8;
 const ROOM: (usize, usize) = (CAPACITY * 3 / 4, FETCHES / 2);
 
 /// The claims that may be unsettled, and who made each that is not a lock-all's.
-static CLAIMS: Mutex<Vec<(Arc<Remote>, Option<ThreadId>)>> = Mutex::new(Vec::new());
-/// Whether that has any. It changes under the list's lock, which orders everything else.
-static ANY: AtomicBool = AtomicBool::new(false);
+static CLAIMS: Backlog<(Arc<Remote>, Option<ThreadId>)> = Backlog::new();
 
 #[derive(Default)]
 enum Phase {
@@ -92,25 +89,25 @@ impl Claim {
 pub(crate) fn advance_claims() -> Duration {
     #[inline(never)]
     fn advance_all() -> Duration {
-        let (mut claims, mut rest) = (lock(&CLAIMS), Duration::MAX);
-        claims.retain(|(remote, _)| {
+        let mut rest = Duration::MAX;
+        let advance = |(remote, _): &(Arc<Remote>, _)| {
             let mut claim = lock(&remote.claim);
             claim.listed = !remote.step(&mut claim, false);
             if claim.maker.is_none() && matches!(claim.phase, Phase::Queued { guest: false, .. }) {
                 rest = rest.min(claim.patience.limit());
             }
             claim.listed
-        });
-        ANY.store(!claims.is_empty(), Relaxed);
+        };
+        CLAIMS.with(|claims| claims.retain(advance));
         rest
     }
-    if ANY.load(Relaxed) { advance_all() } else { Duration::MAX }
+    if CLAIMS.may_have_any() { advance_all() } else { Duration::MAX }
 }
 
 /// Whether [`settle_deferred_lock`] may have anything to do.
 #[inline(always)]
 pub fn may_have_deferred_lock() -> bool {
-    ANY.load(Relaxed)
+    CLAIMS.may_have_any()
 }
 
 /// Waits until this thread holds the lock that it last deferred, so that a further one is taken in
@@ -121,7 +118,7 @@ pub fn settle_deferred_lock() {
         let own = |(remote, maker): &(Arc<Remote>, _)| {
             (*maker == this && !remote.is_settled()).then(|| Arc::clone(remote))
         };
-        let deferred = lock(&CLAIMS).iter().find_map(own);
+        let deferred = CLAIMS.with(|claims| claims.iter().find_map(own));
         let _ = deferred.map(|remote| remote.settle());
     }
 }
@@ -142,16 +139,17 @@ impl Remote {
 
     #[inline(never)]
     fn open_claim(self: &Arc<Self>, kind: LockKind, maker: Option<ThreadId>) {
-        let (mut claims, mut claim) = (lock(&CLAIMS), lock(&self.claim));
-        if matches!(claim.phase, Phase::Free) {
-            (claim.phase, claim.maker) = (Phase::Deferred(kind), maker);
-            self.standing.store(UNSETTLED, Release);
-            if std::mem::replace(&mut claim.listed, true) {
-                claims.retain(|(other, _)| !Arc::ptr_eq(other, self));
+        CLAIMS.with(|claims| {
+            let mut claim = lock(&self.claim);
+            if matches!(claim.phase, Phase::Free) {
+                (claim.phase, claim.maker) = (Phase::Deferred(kind), maker);
+                self.standing.store(UNSETTLED, Release);
+                if std::mem::replace(&mut claim.listed, true) {
+                    claims.retain(|(other, _)| !Arc::ptr_eq(other, self));
+                }
+                claims.push((Arc::clone(self), maker));
             }
-            claims.push((Arc::clone(self), maker));
-            ANY.store(true, Relaxed);
-        }
+        });
     }
 
     /// Has the lock released, if there is one, behind what is on the link.

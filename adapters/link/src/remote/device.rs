@@ -19,12 +19,8 @@ impl Remote {
 
     /// Waits until all that has been sent on its link has arrived, or never will.
     pub fn drain(&self) {
-        let (link, mut flush) = (self.link, None);
-        let done = || {
-            flush = flush.or_else(|| link.try_flush(self.window));
-            link.broken().is_some() || flush.is_some_and(|flush| link.has_flushed(flush))
-        };
-        let _ = wait::block(done, || Ok(()));
+        let mut flush = None;
+        let _ = wait::block(|| self.link.has_drained(self.window, &mut flush), || Ok(()));
     }
 }
 

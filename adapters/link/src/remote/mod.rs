@@ -18,11 +18,10 @@ pub use claim::{may_have_deferred_lock, settle_deferred_lock};
 use farside_core::engine::{Control, Notice};
 use farside_core::transfer::{Action, Walkable};
 use farside_core::window::Handle;
-use farside_core::wire::Reason;
 use farside_shm::{Error, Result};
 
 use crate::Link;
-use crate::link::End;
+use crate::end::End;
 
 /// Knows whether a window has failed, and whom to name for it.
 pub trait Overseer: Send + Sync {
@@ -98,7 +97,7 @@ impl Remote {
     ///
     /// # Safety
     ///
-    /// Its results stay valid until then. Unless the window is dynamic, the pieces' target blocks,
+    /// Its operands are valid now, and its results until then. Unless the window is dynamic, the pieces' target blocks,
     /// from `offset`, lie inside the part.
     #[inline(always)]
     pub unsafe fn operate(
@@ -207,16 +206,9 @@ impl Remote {
     }
 
     fn take_refusal(&self) -> Result<()> {
-        let refused = self.link.end().take(self.window, |notice| match notice {
-            Notice::Refused(refused) if !refused.is_of_lock() => Some(refused),
-            _ => None,
-        });
+        let refused = self.link.end().take(self.window, Notice::refusal);
         let Some(refused) = refused else { return Ok(()) };
         let error = refused.error(self.rank).into();
-        Err(match refused.0.reason {
-            // The origin has checked the size, so the target has given the window up.
-            Reason::OutOfRange | Reason::StaleWindow => self.overseer.lose(self.rank, error),
-            _ => error,
-        })
+        Err(if refused.is_of_withdrawal() { self.overseer.lose(self.rank, error) } else { error })
     }
 }

@@ -9,11 +9,10 @@ use farside_shm::stats::Recorder;
 use farside_shm::{Result, wait};
 
 use super::Remote;
+use crate::end::End;
 
-use crate::link::End;
-
-/// From this length a block goes between the user's memory and the channel with
-/// no copy. That costs system calls of its own, and a put must wait for them.
+/// From this length a block goes between the user's memory and the channel with no copy. That costs
+/// system calls of its own, and a put must wait for them.
 const LONG: u64 = 48 << 10;
 
 /// What an operation ends with.
@@ -82,6 +81,10 @@ impl Remote {
     }
 
     /// Adds any operation.
+    ///
+    /// # Safety
+    ///
+    /// As for [`operate`](Self::operate).
     #[inline(never)]
     pub(super) unsafe fn send_in_parts(
         &self,
@@ -107,7 +110,7 @@ impl Remote {
                 outgoing.go_on_with(action);
                 let mut cutter = piece.cut(action.unit());
                 while let Some(end) = &mut held {
-                    // SAFETY: the promise made to `send`. A stream has gone before this goes on.
+                    // SAFETY: the caller's promise. A stream has gone before this goes on.
                     match unsafe { add(end, &mut outgoing, pass, &mut cutter) } {
                         Sent::All => break,
                         Sent::Full => {}
@@ -117,7 +120,8 @@ impl Remote {
                             let is_last = ending == Ending::OnlyPiece && cutter.blocks_left() == 0;
                             flushed =
                                 is_last && link.has_flushed(end.flushes) && end.has_room(0, 0);
-                            end.set_stream(start, len);
+                            // SAFETY: the wait below lasts until they have gone, or the link has broken.
+                            unsafe { end.set_stream(start, len) };
                             if flushed {
                                 self.issued(action, end);
                                 end.control(self.window, Control::Flush);
@@ -129,7 +133,7 @@ impl Remote {
                     held = Some(link.wait(|end| end.has_room(Batch::MIN, 1))?);
                 }
                 if let (Pass::Apply, Some(end), Some(rest)) = (pass, &mut held, rest) {
-                    // SAFETY: as above.
+                    // SAFETY: the caller's promise, passed on.
                     end.add(|origin, batch| unsafe {
                         origin.send_repeats(batch, (self.window, action), rest, u32::MAX, &Recorder)
                             != 0
@@ -148,7 +152,7 @@ impl Remote {
                 }
                 step => step.try_each(|piece| push(action, piece, None)),
             };
-            // SAFETY: the promise made to `send`.
+            // SAFETY: the caller's promise, passed on.
             unsafe {
                 pieces.try_each_step(
                     offset,

@@ -9,7 +9,7 @@ use farside_core::collective::{Failure, Fate};
 use farside_shm::{Peer, lock};
 
 use super::{Directory, stations};
-use crate::{port, reactor};
+use crate::{fate, reactor};
 
 /// A rank may end while others are still in the last fence that it took part in.
 const GRACE: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(1);
 static ENDED: Mutex<Vec<(u64, Fate, String, Instant)>> = Mutex::new(Vec::new());
 
 pub(crate) fn note_ended(origin: u64, why: &io::Error) {
-    lock(&ENDED).push((origin, port::fate(why), why.to_string(), Instant::now()));
+    lock(&ENDED).push((origin, fate(why), why.to_string(), Instant::now()));
     reactor::nudge();
 }
 

@@ -257,10 +257,7 @@ impl Station {
             .map(|link| (link, None))
             .collect();
         let done = || {
-            links.retain_mut(|(link, flush)| {
-                *flush = flush.or_else(|| link.try_flush(self.name));
-                link.broken().is_none() && !flush.is_some_and(|flush| link.has_flushed(flush))
-            });
+            links.retain_mut(|(link, flush)| !link.has_drained(self.name, flush));
             links.is_empty() || deadline.is_some_and(|deadline| Instant::now() > deadline)
         };
         let _ = wait::block(done, || Ok(()));
