@@ -172,8 +172,8 @@ impl<C: Counter> LockQueue<C> {
 
 /// How long a lock-all waits its turn at one target before it asks to come in as a guest.
 ///
-/// The wait doubles each time that it passes the same writer again. Guests that take turns therefore leave a gap
-/// in the end, and cannot starve a writer.
+/// The wait doubles each time that it passes the same writer again. Guests that take turns therefore
+/// leave a gap in the end, and cannot starve a writer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Patience(u8);
 

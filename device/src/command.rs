@@ -91,7 +91,7 @@ impl<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
             unsafe { memory.erase(state..state + size_of::<WindowState>()) };
             memory.at(state).cast_const().cast()
         };
-        // SAFETY: the memory lasts for good, and the part was found inside it above.
+        // SAFETY: the memory outlasts the device, and the part was found inside it, and aligned.
         let handle = unsafe { self.device.parts.insert(owner, (base, size), (rank, ranks), state) };
         let Handle(handle) = handle.ok_or(Status::Full)?;
         log!(info, "ring {}: window {:#x} has {} bytes at {:#x}", owner, handle, size, offset);

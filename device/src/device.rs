@@ -102,7 +102,7 @@ impl<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
         registers.magic.set(0);
         running.device.rings.clear();
         for index in 0..RINGS {
-            // SAFETY: the map fits the memory, which lasts for good.
+            // SAFETY: the map fits the memory, which outlasts the device.
             let _ = running
                 .device
                 .rings
@@ -136,8 +136,8 @@ impl<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
     }
 }
 
-impl<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
-    Running<'_, B, RINGS, WINDOWS, LOCKS>
+impl<'a, B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
+    Running<'a, B, RINGS, WINDOWS, LOCKS>
 {
     /// Where everything lies in its memory.
     pub const MAP: Map = {
@@ -149,8 +149,8 @@ impl<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usize>
 
     /// Its registers.
     #[inline(always)]
-    pub fn registers(&self) -> &'static Registers {
-        // SAFETY: `start` found that the map fits the memory.
+    pub fn registers(&self) -> &'a Registers {
+        // SAFETY: `start` found that the map fits the memory, which outlasts the borrowed device.
         unsafe { self.memory.block(0) }
     }
 

@@ -49,7 +49,7 @@ impl Rings {
     /// Its shared words.
     #[inline]
     pub fn control(&self) -> &Control {
-        // SAFETY: `new` found that the map fits the memory.
+        // SAFETY: `new` found that the map fits the memory, which outlasts `self`.
         unsafe { self.memory.block(self.map.control(self.index)) }
     }
 

@@ -93,8 +93,8 @@ impl Memory {
     ///
     /// # Safety
     ///
-    /// They are aligned to 8, are used by one device and its host alone, and outlast whatever this is
-    /// given to.
+    /// They are aligned to 8, and are used by one device and its host alone. They outlast the
+    /// [`Device`](crate::Device) or the [`Rings`](crate::host::Rings) that this is given to.
     pub const unsafe fn new(base: NonNull<u8>, len: u32) -> Self {
         Self { base, len }
     }
@@ -111,13 +111,18 @@ impl Memory {
     ///
     /// # Safety
     ///
-    /// `T` is made of [`Word`]s, and a map that fits this memory puts one there.
-    pub(crate) const unsafe fn block<T>(self, offset: usize) -> &'static T {
+    /// `T` is made of [`Word`]s, a map that fits this memory puts one there, and the memory
+    /// outlasts `'m`.
+    pub(crate) const unsafe fn block<'m, T>(self, offset: usize) -> &'m T {
         // SAFETY: the caller's promise. Words may change under a shared reference.
         unsafe { &*self.at(offset).cast() }
     }
 
-    /// Zeroes the words of `range`, which lies inside the memory.
+    /// Zeroes the words of `range`.
+    ///
+    /// # Safety
+    ///
+    /// It lies inside the memory.
     pub(crate) unsafe fn erase(self, range: core::ops::Range<usize>) {
         for word in range.start / 4..range.end / 4 {
             // SAFETY: the caller's promise.

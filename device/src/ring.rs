@@ -64,7 +64,7 @@ impl<B: Build, const LOCKS: usize> Ring<B, LOCKS> {
     ///
     /// # Safety
     ///
-    /// `control` begins a ring pair of this build's size, which stays valid for good.
+    /// `control` begins a ring pair of this build's size, which outlasts the device.
     pub(crate) unsafe fn new(control: *mut Control) -> Self {
         Self {
             control,
@@ -78,6 +78,7 @@ impl<B: Build, const LOCKS: usize> Ring<B, LOCKS> {
         }
     }
 
+    /// Its shared words. They are no part of `self`, but must not be kept beyond the device.
     #[inline(always)]
     pub(crate) fn control(&self) -> &'static Control {
         // SAFETY: `new`'s caller vouches for it, and its words may change under a reference.
@@ -115,7 +116,8 @@ impl<B: Build, const LOCKS: usize> Ring<B, LOCKS> {
         // One comparison bounds both the unread replies and the place of the next.
         if waiting <= Self::SIZE - from && (Self::SIZE.wrapping_sub(room) | to) <= Self::SIZE - ROOM
         {
-            // SAFETY: as in `serve_any`, and neither wraps.
+            // SAFETY: as in `serve_any`, and neither wraps. The rings are aligned to 8, and both indices
+            // move by whole words.
             let (input, replies) = unsafe {
                 let input = slice::from_raw_parts(self.request(from).cast(), waiting as usize / 8);
                 (input, &mut *self.reply(to).cast())
@@ -218,7 +220,11 @@ impl<B: Build, const LOCKS: usize> Ring<B, LOCKS> {
     }
 }
 
-/// Copies the part of some records that lies across a ring's end. Both ranges are valid.
+/// Copies the part of some records that lies across a ring's end.
+///
+/// # Safety
+///
+/// Both ranges lie in one ring's span.
 #[cold]
 #[inline(never)]
 unsafe fn wrap(to: *mut u8, from: *const u8, len: u32) {

@@ -41,7 +41,7 @@ pub fn run<B: Build, const RINGS: usize, const WINDOWS: usize, const LOCKS: usiz
     let Some(hosts) = hosts else { return };
 
     let base = memory.at(map.window_memory());
-    // SAFETY: the device has accepted the window, so the map fits the memory.
+    // SAFETY: the device has accepted the window, so the map fits the memory, which outlasts it.
     let state = unsafe { memory.block(map.state(hosts[0].window)) };
     let mut bench = Bench { hosts, poll: &mut poll, base, state };
     macro_rules! checks {

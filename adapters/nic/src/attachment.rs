@@ -42,8 +42,13 @@ fn token(device: &Device, index: usize) -> Range<usize> {
     start..start + 1
 }
 
-fn rings(device: &Device, index: usize, lease: u32) -> Rings {
-    // SAFETY: every caller keeps the device for longer.
+/// Ring pair `index`.
+///
+/// # Safety
+///
+/// `device` outlasts them.
+unsafe fn rings(device: &Device, index: usize, lease: u32) -> Rings {
+    // SAFETY: the caller's promise, passed on.
     Rings::new(unsafe { device.memory() }, device.capacities().map, index, lease)
         .expect("the capacities were checked")
 }
@@ -73,7 +78,8 @@ impl Attachment {
         attach.origin = short_name(origin);
 
         let this = Self {
-            rings: rings(&device, index, attach.lease),
+            // SAFETY: the device is kept beside them, and is dropped last.
+            rings: unsafe { rings(&device, index, attach.lease) },
             bell: Bell::new(&device, options.bell.as_deref(), index)?,
             secret: Secret(bytemuck::cast(attach.secret.map(u32::to_le))),
             timeout: options.timeout,
@@ -113,7 +119,8 @@ impl Attachment {
         let mut reaped = Vec::new();
         claims.alone(|| {
             for index in 0..self.device.capacities().map.rings as usize {
-                let rings = rings(&self.device, index, 0);
+                // SAFETY: they end with this call.
+                let rings = unsafe { rings(&self.device, index, 0) };
                 let control = rings.control();
                 let used = control.lease.get() != 0 || control.command.get() != 0;
                 if used && claims.obstacle(token(&self.device, index))?.is_none() {

@@ -33,7 +33,8 @@ impl Completions {
     /// Takes the oldest entries.
     #[inline]
     pub(crate) fn poll<'a>(&self, batch: &'a mut Batch) -> Result<&'a [ibv_wc]> {
-        // SAFETY: the call fills as many entries as it returns, and no more than it is offered.
+        // SAFETY: the call fills as many entries as it returns, and no more than it is offered. It
+        // may skip the fields that an entry's status and opcode leave without meaning, which nothing reads.
         unsafe {
             match usize::try_from(ibv_poll_cq(
                 self.0.raw(),

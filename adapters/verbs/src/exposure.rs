@@ -127,7 +127,8 @@ impl Entry {
         }
         let rights = window.map_or(Rights::RECEIVE, |_| Rights::remote(device.has_atomics()));
         let region = if memlock::can_spare(len) {
-            // SAFETY: `Exposure::new`'s caller vouched for the memory, and the drop ends this.
+            // SAFETY: `Exposure::new`'s caller vouched for the memory until the drop, which ends this.
+            // Only an incomplete operation on it keeps this for longer, and its caller vouches too.
             unsafe { Region::new(&device.hardware.domain, base, len, rights) }
         } else {
             Err(io::Error::from_raw_os_error(libc::ENOMEM))

@@ -102,6 +102,10 @@ impl Shortcut {
     }
 
     /// Issues the operation, unless its target's memory cannot be reached by RDMA.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Bypass::operate`].
     unsafe fn issue(&self, operation: &Operation<'_>) -> Result<bool> {
         let (Operation { action, offset, pieces, .. }, state) =
             (operation, &mut *lock(&self.state));
@@ -127,7 +131,8 @@ impl Shortcut {
         let mut path = lock(&shared.path);
         self.pending.store(true, Relaxed);
         let start = if dynamic { *offset } else { key.base + offset };
-        // SAFETY: the key covers the pieces, and the caller vouches for the buffers.
+        // SAFETY: the key covers the whole part, or was found to cover the pieces. The caller vouches
+        // for the buffers.
         state.ticket = unsafe { path.operate(*action, (&key, start), pieces) }?;
         shared.post_later();
         stats::RDMA_OPERATIONS.add(1);

@@ -114,7 +114,7 @@ impl<const FETCHES: usize> Origin<FETCHES> {
     fn land<'i>(&mut self, input: &'i [u8]) -> &'i [u8] {
         let Some((result, left)) = self.landing() else { return input };
         let (data, rest) = input.split_at(left.min(input.len()));
-        // SAFETY: the landing is the rest of a result, for which `send`'s caller vouches.
+        // SAFETY: the landing is the rest of a result, for which `stream`'s caller vouches.
         unsafe { apply::copy(result, data.as_ptr(), data.len()) };
         self.landed(data.len());
         rest
@@ -122,7 +122,11 @@ impl<const FETCHES: usize> Origin<FETCHES> {
 
     /// Adds the request for a stream of the next `len` bytes of a block, and gives their piece,
     /// unless there is no room.
-    pub(super) fn stream(
+    ///
+    /// # Safety
+    ///
+    /// A result stays valid as [`send`](Self::send) requires.
+    pub(super) unsafe fn stream(
         &mut self,
         batch: &mut Batch<'_>,
         window: Handle,
@@ -262,7 +266,11 @@ impl<const FETCHES: usize> Origin<FETCHES> {
         Some(room.min(u32::MAX.into()) >> u32::from(halved) & !7)
     }
 
-    /// Adds a piece for which there is [`room`](Self::room).
+    /// Adds a piece.
+    ///
+    /// # Safety
+    ///
+    /// There is [`room`](Self::room) for it, and its buffers are as [`send`](Self::send) requires.
     #[inline(always)]
     unsafe fn append(
         &mut self,

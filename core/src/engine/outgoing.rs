@@ -54,8 +54,8 @@ impl Outgoing {
         Self { window, action, long: u64::MAX, first: true }
     }
 
-    /// Has a put, a get or an accumulate send blocks of at least `len` bytes as streams, which neither end needs
-    /// to buffer. The target must have [offered](crate::handshake::Offer::streams) that.
+    /// Has a put, a get or an accumulate send blocks of at least `len` bytes as streams, which neither
+    /// end needs to buffer. The target must have [offered](crate::handshake::Offer::streams) that.
     #[inline]
     pub const fn streaming_from(mut self, len: u64) -> Self {
         self.long = len;
@@ -113,7 +113,8 @@ impl Outgoing {
                 let len =
                     cutter.left_in_block().min(Self::LONGEST_STREAM / self.grain() * self.grain());
                 let verb = if self.first { Verb::Stream } else { Verb::StreamMore };
-                let piece = origin.stream(batch, window, action, verb, cutter, len);
+                // SAFETY: the caller's promise, passed on.
+                let piece = unsafe { origin.stream(batch, window, action, verb, cutter, len) };
                 if let Some(piece) = piece.filter(|_| action.kind != Kind::Get) {
                     self.first = false;
                     return Sent::Stream(piece.origin.pointer(0), piece.len as usize);

@@ -4,6 +4,9 @@
 //! a number whose slot is in use is passed over. So a search is one comparison, every unit that
 //! makes the same changes gives out the same numbers, and a freed number comes round again only
 //! after more than [`QUARANTINE`] others have been given out.
+//!
+//! Only a tag that makes a segment live publishes anything. The writer's other stores are relaxed,
+//! and so are its loads, which see its own stores.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
@@ -112,7 +115,6 @@ impl Table {
             let number = self.turn as u32 % Pointer::SEGMENTS;
             self.turn += 1;
             let Some(slot) = slot(slots, number) else { continue };
-            // Relaxed: only this thread writes.
             match slot.tag.load(Relaxed) {
                 0 => {
                     slot.fill(LIVE | number, record);

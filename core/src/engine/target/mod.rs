@@ -205,7 +205,7 @@ impl<S: Storage<Lock>> Session<S> {
                 if !(W::STREAMS && plain && is_possible(action, piece)) {
                     return Err(Error::Malformed { what: "a stream that was not offered" }.into());
                 }
-                // SAFETY: nor does the request of a stream.
+                // SAFETY: the request of a stream applies nothing.
                 unsafe { self.fragment(windows, handle, verb, action, piece, replies)? };
                 let (start, skipped) = (piece.target.start, self.skipping);
                 if action.kind == Kind::Get && skipped {

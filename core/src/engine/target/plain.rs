@@ -172,14 +172,22 @@ impl<W: Windows, O: Observer> Plain<'_, '_, W, O> {
         last.again(word).map(|(head, len)| (head, len as usize))
     }
 
-    /// Word `index` of the input, which has arrived.
+    /// Word `index` of the input.
+    ///
+    /// # Safety
+    ///
+    /// It has arrived.
     #[inline(always)]
     unsafe fn word(&self, index: usize) -> u64 {
         // SAFETY: the caller's promise, and the type's.
         unsafe { word(self.input.as_ptr().add(8 * index), STRICT) }
     }
 
-    /// Appends a reply of `len` bytes, which have room, and of which the data is in place.
+    /// Appends a reply of `len` bytes, of which the data is in place.
+    ///
+    /// # Safety
+    ///
+    /// They have room, and are one or more whole words.
     #[inline(always)]
     unsafe fn reply(&mut self, reply: Reply, len: usize) {
         let output = core::mem::take(&mut self.output);

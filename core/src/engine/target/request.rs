@@ -77,7 +77,7 @@ impl Head {
 ///
 /// # Safety
 ///
-/// It is valid for reads.
+/// It is valid for reads of 8 bytes, and at a multiple of 8 if it is said to be `aligned`.
 #[inline(always)]
 pub(super) unsafe fn word(place: *const u8, aligned: bool) -> u64 {
     #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ pub(super) unsafe fn word(place: *const u8, aligned: bool) -> u64 {
 fn words<const N: usize>(input: &[u8]) -> Option<([u64; N], &[u8])> {
     let (words, rest) = input.split_at_checked(N * 8)?;
     let aligned = STRICT && words.as_ptr().cast::<u64>().is_aligned();
-    // SAFETY: each lies in `input`.
+    // SAFETY: each lies in `input`, and is aligned if the first is.
     Some((
         core::array::from_fn(|index| unsafe { word(words.as_ptr().add(8 * index), aligned) }),
         rest,
