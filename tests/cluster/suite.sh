@@ -29,37 +29,17 @@ HERE=$ROOT/tests/mpi
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 PARTS=(interfaces faults launchers conformance mpich scale)
 source "$CLUSTER/../hosts.sh"
+source "$CLUSTER/../options.sh"
 source "$CLUSTER/../conformance/program.sh"
 source "$CLUSTER/../mpi/case.sh"
 source "$CLUSTER/../mpi/mpich.sh"
 source "$CLUSTER/parts.sh"
 
-refuse() {
-    echo "tests/run cluster: $1" >&2
-    usage >&2
-    exit 2
-}
-
-QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 SCALE='' binaries='' parts=()
-while (($#)); do
-    case $1 in
-    --quick) QUICK=true ;;
-    --prepare) PREPARE=true ;;
-    --part | --match | --ranks | --from)
-        (($# > 1)) || refuse "$1 needs a value"
-        case $1 in
-        --part) [[ $2 != *' '* && " ${PARTS[*]} " == *" $2 "* ]] && parts+=("$2") ;;
-        --match) MATCH=$2 ;;
-        --ranks) [[ $2 =~ ^[1-9][0-9]{1,4}$ ]] && SCALE=$2 ;;
-        --from) binaries=$2 ;;
-        esac || refuse "'$2' is not a valid ${1#--}"
-        shift
-        ;;
-    -h | --help) usage && exit ;;
-    *) refuse "unknown option '$1'" ;;
-    esac
-    shift
-done
+HOST_ALONE=false MATCH=. LIMIT=86400 SCALE='' binaries=''
+option_match() { MATCH=$1; }
+option_ranks() { [[ $1 =~ ^[1-9][0-9]{1,4}$ ]] && SCALE=$1; }
+option_from() { binaries=$1; }
+read_options "$@"
 ((${#parts[@]})) || parts=("${PARTS[@]}")
 
 # Holds this run's logs, and copies of the binaries that a rebuild cannot change under it.

@@ -4,7 +4,7 @@ set -uo pipefail
 
 usage() {
     cat <<END
-usage: tests/run firmware [--quick] [--prepare] [PART...]
+usage: tests/run firmware [--quick] [--prepare] [--part NAME]...
 
 Checks the firmware in QEMU. The parts, all of them by default:
 
@@ -23,22 +23,16 @@ END
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 cd "$HERE/../.." || exit
+source "$HERE/../options.sh"
 source "$HERE/emulator.sh"
 source "$HERE/../conformance/program.sh"
+PARTS=(targets lint images demo conformance minimal mpi)
 RISCV=riscv32imac-unknown-none-elf
 DEMO=(--manifest-path firmware-demo/Cargo.toml --target-dir firmware-demo/target)
 TOOLS=firmware-demo/target/debug
 
-QUICK=false parts=()
-for argument in "$@"; do
-    case ${argument,,} in
-    --quick) QUICK=true ;;
-    --prepare) parts+=(targets lint prepare) ;;
-    targets | lint | images | demo | conformance | minimal | mpi) parts+=("${argument,,}") ;;
-    -h | --help) usage && exit ;;
-    *) echo "tests/run firmware: unknown argument '$argument'" >&2 && usage >&2 && exit 2 ;;
-    esac
-done
+read_options "$@"
+! $PREPARE || parts+=(targets lint prepare)
 if ((${#parts[@]} == 0)); then
     parts=(targets lint images demo conformance minimal)
     $QUICK || parts+=(mpi)

@@ -25,27 +25,10 @@ END
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 ROOT=$(realpath "$HERE/../..")
 source "$HERE/../hosts.sh"
+source "$HERE/../options.sh"
 
-refuse() {
-    echo "tests/run install: $1" >&2
-    usage >&2
-    exit 2
-}
-
-QUICK=false parts=()
-while (($#)); do
-    case $1 in
-    --quick) QUICK=true ;;
-    --prepare) parts=(prepare) ;;
-    --part)
-        [[ " ${PARTS[*]} " == *" ${2-} "* ]] || refuse "'${2-}' is not a part"
-        parts+=("$2") && shift
-        ;;
-    -h | --help) usage && exit ;;
-    *) refuse "unknown option '$1'" ;;
-    esac
-    shift
-done
+read_options "$@"
+! $PREPARE || parts=(prepare)
 ((${#parts[@]})) || parts=("${PARTS[@]}")
 
 # Builds are kept, at a fixed path, so that every part and the next run reuse the dependencies.

@@ -23,38 +23,19 @@ END
 }
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+PARTS=(adapter settings conformance user mpich wire parallel)
 source "$HERE/../hosts.sh"
+source "$HERE/../options.sh"
 source "$HERE/fabric.sh"
 
-refuse() {
-    echo "tests/run verbs: $1" >&2
-    usage >&2
-    exit 2
-}
-
-quick=false only_prepare=false match='' parts=()
-while (($#)); do
-    case $1 in
-    --quick) quick=true ;;
-    --prepare) only_prepare=true ;;
-    --part | --match)
-        (($# > 1)) || refuse "$1 needs a value"
-        case $1 in
-        --part) [[ $2 =~ ^(adapter|settings|conformance|user|mpich|wire|parallel)$ ]] && parts+=("$2") ;;
-        --match) match=$2 ;;
-        esac || refuse "'$2' is not a valid part"
-        shift
-        ;;
-    -h | --help) usage && exit ;;
-    *) refuse "unknown option '$1'" ;;
-    esac
-    shift
-done
+match=''
+option_match() { match=$1; }
+read_options "$@"
 if ((${#parts[@]} == 0)); then
     parts=(adapter settings conformance user mpich wire)
-    $quick || parts+=(parallel)
+    $QUICK || parts+=(parallel)
 fi
-wants() { [[ " ${parts[*]} " == *" $1 "* ]]; }
+wants() { is_among "$1" "${parts[@]}"; }
 
 # Holds copies of the binaries, which a rebuild cannot change under the run.
 mkdir -p "$VERBS_TARGET" && run=$(mktemp -d "$VERBS_TARGET/run.XXXX") || exit
@@ -82,8 +63,8 @@ take_binaries() {
 # adapter's unit tests need a build of their own, which --quick spares.
 prepare() {
     take_binaries || return
-    ! wants mpich || bash "$HERE/parts.sh" --build-mpich "$quick" || return
-    ! wants adapter || $quick || with_verbs test -q -p farside-verbs --features ibverbs
+    ! wants mpich || bash "$HERE/parts.sh" --build-mpich "$QUICK" || return
+    ! wants adapter || $QUICK || with_verbs test -q -p farside-verbs --features ibverbs
 }
 
 # lane PART...: runs those that are wanted, one after another, on the port or in one guest.
@@ -95,10 +76,10 @@ lane() {
     # A lane that never finishes counts as one failure.
     mkdir "$dir" && echo 0 1 >"$dir/score" &&
         GUEST_TIMEOUT=${GUEST_TIMEOUT:-7200} "${place[@]}" "$dir" \
-            bash "$HERE/parts.sh" "$run/bin" "$dir/score" "$quick" "$match" "${chosen[@]}"
+            bash "$HERE/parts.sh" "$run/bin" "$dir/score" "$QUICK" "$match" "${chosen[@]}"
 }
 
-if $only_prepare; then
+if $PREPARE; then
     prepare && "$HERE/guest" --prepare && status=0
     exit "$status"
 fi
