@@ -29,41 +29,22 @@ HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 ROOT=$(realpath "$HERE/../..")
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 source "$HERE/../hosts.sh"
+source "$HERE/../options.sh"
 source "$HERE/case.sh"
 source "$HERE/own.sh"
 source "$HERE/mpich.sh"
 source "$HERE/mpi4py.sh"
 
-refuse() {
-    echo "tests/run mpi: $1" >&2
-    usage >&2
-    exit 2
-}
-
-QUICK=false HOST_ALONE=false MATCH=. LIMIT=86400 ROUTE='' binaries='' parts=() hosts=()
-while (($#)); do
-    case $1 in
-    --quick) QUICK=true ;;
-    --prepare) PREPARE=true ;;
-    --host-alone) HOST_ALONE=true ;;
-    --part | --host | --route | --match | --limit | --from)
-        (($# > 1)) || refuse "$1 needs a value"
-        case $1 in
-        --part) [[ $2 =~ ^(own|mpich|pool|mpi4py)$ ]] && parts+=("$2") ;;
-        --host) [[ " ${HOSTS[*]} " == *" $2 "* ]] && hosts+=("$2") ;;
-        --route) [[ $2 =~ ^(shm|tcp)$ ]] && ROUTE=$2 ;;
-        --match) MATCH=$2 ;;
-        --limit) [[ $2 =~ ^[1-9][0-9]*$ ]] && LIMIT=$2 ;;
-        --from) binaries=$2 ;;
-        esac || refuse "'$2' is not a valid ${1#--}"
-        shift
-        ;;
-    -h | --help) usage && exit ;;
-    *) refuse "unknown option '$1'" ;;
-    esac
-    shift
-done
-((${#parts[@]})) || parts=(own mpich pool mpi4py)
+PARTS=(own mpich pool mpi4py)
+HOST_ALONE=false MATCH=. LIMIT=86400 ROUTE='' binaries='' hosts=()
+flag_host-alone() { HOST_ALONE=true; }
+option_host() { is_among "$1" "${HOSTS[@]}" && hosts+=("$1"); }
+option_route() { is_among "$1" shm tcp && ROUTE=$1; }
+option_match() { MATCH=$1; }
+option_limit() { [[ $1 =~ ^[1-9][0-9]*$ ]] && LIMIT=$1; }
+option_from() { binaries=$1; }
+read_options "$@"
+((${#parts[@]})) || parts=("${PARTS[@]}")
 
 # Holds this run's logs, and copies of the binaries that a rebuild cannot change under it.
 mkdir -p "$TARGET/mpi-tests" && RUN=$(mktemp -d "$TARGET/mpi-tests/run.XXXX") || exit
