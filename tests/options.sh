@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2153
 # Reads a long suite's options. The suite defines `usage` and the array PARTS, and calls
 #
 #   read_options "$@"   Sets QUICK and PREPARE to true or false, and the array `parts` to those that

@@ -1,4 +1,4 @@
-# shellcheck shell=bash source-path=SCRIPTDIR
+# shellcheck shell=bash source-path=SCRIPTDIR disable=SC2317
 # `tests/run verbs`: builds farside with the verbs route, and has parts.sh run where there is a port.
 set -uo pipefail
 
