@@ -90,17 +90,18 @@ fn a_fetch_does_not_outlive_an_epoch_that_panics(world: &World) -> Result {
 }
 
 fn a_fetch_does_not_outlive_an_epoch_that_another_thread_fails(world: &World) -> Result {
-    let window = world.create(vec![7u8; 1000])?;
+    let (window, mut has_failed) = (world.create(vec![7u8; 1000])?, false);
     panicking(world, |buffer| {
         // A deferred lock is not held yet, so this epoch may end with an error.
         let _ = window.lock(Shared, 2, |epoch| {
             let _under_way = epoch.rget(buffer, 2, 0)?;
             let fail = || window.lock::<()>(Shared, 1, |_| resume_unwind(Box::new("on purpose")));
-            assert!(std::thread::scope(|scope| scope.spawn(fail).join()).is_err());
+            has_failed = std::thread::scope(|scope| scope.spawn(fail).join()).is_err();
             Ok(())
         });
         resume_unwind(Box::new("to say that the buffer is back"))
     })?;
+    assert_eq!(has_failed, world.rank() == 0);
     assert!(window.free().is_err());
     Ok(())
 }
