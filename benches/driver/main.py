@@ -43,7 +43,7 @@ from catalog import (
     is_quick,
     takes_part,
 )
-from report import Report
+from report import Report, describe_trips
 from rounds import measure
 from wide_report import WideReport
 
@@ -129,7 +129,7 @@ def parse_options() -> argparse.Namespace:
         type=positive,
         metavar="NANOSECONDS",
         help="where cores move, keep the samples taken while a cache line's round trip was about "
-        "this long; default: the commonest",
+        "this long; default: for each suite, the placement in which most cells have one",
     )
     parser.add_argument(
         "--quick",
@@ -217,7 +217,7 @@ def show(run: saved.Run, options: argparse.Namespace, directory: Path) -> None:
 
         report = Report(run.results, run.excluded)
         warning = " **This run only checks data: its times mean nothing.**" * options.quick
-        text = report.markdown(run.setting + warning)
+        text = report.markdown(f"{run.setting} {describe_trips(run.results.trips)}{warning}")
         (directory / "results.md").write_text(text)
         plots.draw(report.scores, directory)
         print(text)
@@ -261,8 +261,7 @@ def main() -> int:
     )
     setting = (
         f"`{command}` on {describe_machine(keys)}: {results.rounds} of {options.rounds} rounds, "
-        f"seed {options.seed}, a cache line's round trip of about {results.trip:.0f} ns, "
-        f"and a load average of {load:.1f} beforehand."
+        f"seed {options.seed}, and a load average of {load:.1f} beforehand."
     )
     run = saved.Run(setting, results, excluded)
     saved.save(run, directory)

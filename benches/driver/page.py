@@ -23,7 +23,16 @@ from catalog import (
     Key,
 )
 from global_memory import figures
-from report import ABSENT, FLOOR_HEADER, PINGPONG_HEADER, Report, Rows, bare_table, factor
+from report import (
+    ABSENT,
+    FLOOR_HEADER,
+    PINGPONG_HEADER,
+    Report,
+    Rows,
+    bare_table,
+    describe_trips,
+    factor,
+)
 from saved import Run
 from scores import GROUPS, TCP_GROUPS, Scores
 from wide_report import Row, WideReport, mean_speedup, time_or_absent
@@ -168,9 +177,11 @@ def settings(runs: Mapping[str, Run]) -> str:
     suites: dict[str, list[str]] = {}
     for suite, run in runs.items():
         suites.setdefault(run.setting, []).append(suite)
+    trips = describe_trips({suite: run.results.trips[suite] for suite, run in runs.items()})
     if len(suites) == 1 and runs.keys() >= set(DEFAULT_SUITES):
-        return f"The figures are from {next(iter(suites))}\n"
-    return "".join(f"- {', '.join(some)}: {setting}\n" for setting, some in suites.items())
+        return f"The figures are from {next(iter(suites))}\n{trips}\n"
+    lines = (f"- {', '.join(some)}: {setting}\n" for setting, some in suites.items())
+    return f"{''.join(lines)}\n{trips}\n"
 
 
 # For each table that shows one suite: that suite, and what writes it.

@@ -20,7 +20,7 @@ from catalog import (
     Key,
 )
 from global_memory import figures
-from rounds import Results
+from results import Results
 from scores import GROUPS, TCP_GROUPS, Group, Scores
 
 ABSENT = "-"
@@ -37,6 +37,11 @@ def factor(speedup: float | None) -> str:
     if speedup is None:
         return ABSENT
     return f"{speedup:.2f}x" if speedup < 100 else f"{speedup:,.0f}x"
+
+
+def describe_trips(trips: Mapping[str, float]) -> str:
+    known = ", ".join(f"{suite} {trip:.0f}" for suite, trip in trips.items() if trip > 0)
+    return known and f"A cache line's round trip took, in nanoseconds: {known}."
 
 
 FORMATS: dict[str, Callable[[float], str]] = {

@@ -7,49 +7,18 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass
 
 import programs
 from catalog import LINKS, MACHINE, OVER_TCP, WIDE_SUITES, Contender, Key
-from placement import Sample, usual_trip
+from placement import Sample, are_alike
+from results import Results
 
 # The seconds that one batch may take before its job is ended. A peer gets few in the wide set,
 # where some always hang. farside gets so many that no load on the machine can make it fail.
 PATIENCE = {"farside": 120, "peer": 20, "peer in the wide set": 2, "peer in a costly cell": 6}
-# The share of the rounds' time that may go on cells that ran in another placement. A run with a
-# limit may use what is left of that.
+# The share of a run's time that is kept for cells that ran in another placement.
 SHARE_FOR_RETRIES = 0.3
-
-
-@dataclass
-class Results:
-    # One for each turn, wherever the cores were.
-    taken: dict[Key, list[Sample]] = field(default_factory=dict)
-    # The cache line's round trip in the placement that is reported.
-    trip: float = 0.0
-    # A cell that fails in any round has no samples, unless it is a peer's and its data was right.
-    failures: dict[Key, str] = field(default_factory=dict)
-    rounds: int = 0
-
-    @property
-    def samples(self) -> dict[Key, list[float]]:
-        """The nanoseconds from that placement. A wide cell that has none gives all that it has,
-        because there are too many to wait for; its report says so."""
-        kept = (
-            (key, self.placed(key) or (taken if key.suite in WIDE_SUITES else []))
-            for key, taken in self.taken.items()
-        )
-        return {key: [sample.nanoseconds for sample in some] for key, some in kept if some}
-
-    def placed(self, key: Key) -> list[Sample]:
-        return [sample for sample in self.taken.get(key, ()) if sample.was_taken_at(self.trip)]
-
-    def fail(self, key: Key, why: str) -> None:
-        print(f"{key.contender.title}, {key.suite} {key.name}: {why}", file=sys.stderr)
-        if key.contender.is_farside or why == "wrong data":
-            self.taken.pop(key, None)
-        self.failures[key] = why
 
 
 @dataclass(frozen=True)
@@ -101,16 +70,23 @@ def placement_matters(key: Key) -> bool:
     return key.suite != "delay"
 
 
+def fail(results: Results, key: Key, why: str) -> None:
+    print(f"{key.contender.title}, {key.suite} {key.name}: {why}", file=sys.stderr)
+    if key.contender.is_farside or why == "wrong data":
+        results.taken.pop(key, None)
+    results.failures[key] = why
+
+
 def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
     """Runs one contender's cells of one suite, and carries on behind a cell that brings it down."""
-    left = [key for key in keys if key not in results.failures]
+    left = list(filter(results.matters, keys))
     while left:
         run = execute(left[0], seconds, [key.name for key in left])
         finished = [key for key in left if key.name in run.printed]
         left = left[len(finished) :]
         for key in finished:
             if run.printed[key.name] == ["wrong"]:
-                results.fail(key, "refused" if key.name.startswith("vm-") else "wrong data")
+                fail(results, key, "refused" if key.name.startswith("vm-") else "wrong data")
             else:
                 nanoseconds, *trips = map(float, run.printed[key.name])
                 sample = Sample(nanoseconds, tuple(trips) if placement_matters(key) else ())
@@ -123,10 +99,10 @@ def take_turn(keys: Sequence[Key], seconds: float, results: Results) -> None:
         if left or run.trouble:
             if keys[0].contender.kind != "peer":
                 print(run.stderr[-2000:], file=sys.stderr)
-            results.fail(left.pop(0) if left else finished[-1], run.trouble or "gave no result")
+            fail(results, left.pop(0) if left else finished[-1], run.trouble or "gave no result")
         if left and not finished and all(key in results.failures for key in keys[:5]):
             for key in left:
-                results.fail(key, "not tried, because the first five cells failed")
+                fail(results, key, "not tried, because the first five cells failed")
             return
 
 
@@ -156,10 +132,10 @@ def require_farside_serves(keys: Sequence[Key]) -> None:
         counters(first, [name])
 
 
-def cores_are_at(trip: float) -> bool:
+def present_trip() -> float:
+    """Tells where the cores are now."""
     run = execute(Key("floors", "cache-line", MACHINE), 0, ["cache-line"])
-    _, *trips = map(float, run.printed.get("cache-line", ["0"]))
-    return Sample(0, tuple(trips)).was_taken_at(trip)
+    return float(run.printed.get("cache-line", ["nan"])[-1])
 
 
 def batch_seconds(key: Key, seconds: float) -> float:
@@ -175,8 +151,8 @@ def batch_seconds(key: Key, seconds: float) -> float:
 def measure(
     keys: Sequence[Key], rounds: int, seconds: float, trip: float | None, limit: float
 ) -> Results:
-    """Reports the placement whose round trip is `trip`, or else the commonest. After the first
-    round it starts nothing that would take it past `limit` seconds."""
+    """Reports the placement whose round trip is `trip`, or else for each suite the fullest. After
+    the first round it starts nothing that would take it past `limit` seconds."""
     turns: dict[tuple[str, Contender, programs.Launch], list[Key]] = {}
     for key in keys:
         turns.setdefault((key.suite, key.contender, programs.launch(key)), []).append(key)
@@ -205,36 +181,45 @@ def measure(
     def elapsed() -> float:
         return sum(spent.values())
 
-    # How long each turn took last.
-    usual: dict[tuple[str, Contender, programs.Launch], float] = {}
+    # The first round is the longest, because failing and hopeless peers then drop out.
+    last_round = 0.0
     for number in range(rounds):
-        due = [turn for turn in turns if number % 3 == 0 or not turn[2].costly]
-        left = (1 - SHARE_FOR_RETRIES / 2) * limit - elapsed()
-        if number > 0 and sum(usual[turn] for turn in due) > left:
+        if number > 0 and elapsed() + last_round > (1 - SHARE_FOR_RETRIES) * limit:
             break
-        print(f"round {number + 1} of {rounds}, at {elapsed():.0f} s", file=sys.stderr)
+        before = elapsed()
+        print(f"round {number + 1} of {rounds}, at {before:.0f} s", file=sys.stderr)
+        due = [turn for turn in turns if number % 3 == 0 or not turn[2].costly]
         # Back and forth, so that a machine that drifts favours nobody.
         for turn in due[:: -1 if number % 2 else 1]:
-            before = elapsed()
             play(turns[turn])
-            usual[turn] = elapsed() - before
+        last_round = (elapsed() - before) / (1 if number else 2)
         results.rounds += 1
 
-    results.trip = trip or usual_trip(chain.from_iterable(results.taken.values()))
-    # Cells that ran in another placement try again, whoever's they are; first those with no sample.
+    def choose(suite: str) -> float:
+        return trip or results.fullest_placement([key for key in keys if key.suite == suite])
+
+    def lacking(suite: str, at: float, wanted: int) -> list[list[Key]]:
+        some = (filter(results.matters, turns[turn]) for turn in turns if turn[0] == suite)
+        short = ([key for key in cells if len(results.placed(key, at)) < wanted] for cells in some)
+        return [cells for cells in short if cells]
+
+    # A placement lasts for seconds or minutes. Rather than wait for one, a suite that is complete
+    # in none fills in the one that the cores are in.
+    allowed = limit if limit < math.inf else elapsed() / (1 - SHARE_FOR_RETRIES) + 10
     half = (results.rounds + 1) // 2
-    allowed = limit if limit < math.inf else (1 + SHARE_FOR_RETRIES) * elapsed() + 2
-    allowed = min(allowed, 2 * elapsed() + 2)
-    for wanted in (1, 1, 1, 1, half, half) if rounds > 1 else ():
-        for (suite, _, _), cells in turns.items():
-            short = [key for key in cells if key not in results.failures]
-            short = [key for key in short if len(results.placed(key)) < wanted]
-            # A placement lasts for seconds or minutes, and a try in the wrong one is wasted.
-            while short and elapsed() < allowed:
-                with charged_to(suite):
-                    if cores_are_at(results.trip):
-                        break
-            if short and elapsed() < allowed:
-                play(short)
+    for wanted in (1, 1, 1, half, 1, 1, half) if rounds > 1 else ():
+        for suite in spent:
+            if elapsed() > allowed or not lacking(suite, chosen := choose(suite), wanted):
+                continue
+            with charged_to(suite):
+                now = present_trip()
+            if are_alike(now, chosen):
+                now = chosen
+            elif trip or wanted > 1:
+                continue
+            for cells in lacking(suite, now, wanted):
+                if elapsed() < allowed:
+                    play(cells)
+    results.trips = {suite: choose(suite) for suite in spent}
     print(", ".join(f"{suite} {took:.0f} s" for suite, took in spent.items()), file=sys.stderr)
     return results

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from catalog import BY_NAME, SUITES, Key
 from placement import Sample
-from rounds import Results
+from results import Results
 
 
 class Run(NamedTuple):
-    # The command, the machine and the placement, as a sentence.
+    # The command and the machine, as a sentence.
     setting: str
     results: Results
     excluded: dict[Key, str]
@@ -26,7 +26,7 @@ def save(run: Run, directory: Path) -> None:
     }
     (directory / "samples").mkdir(exist_ok=True)
     for suite in {key.suite for key in (*results.taken, *results.failures)}:
-        record = {"setting": run.setting, "trip": results.trip} | {
+        record = {"setting": run.setting, "trip": results.trips[suite]} | {
             title: [[key.name, key.contender.name, part[key]] for key in part if key.suite == suite]
             for title, part in parts.items()
         }
@@ -40,7 +40,8 @@ def load_suite(suite: str, path: Path) -> Run:
         for title in ("taken", "failures", "excluded")
     )
     samples = {key: [Sample(time, tuple(trips)) for time, trips in taken[key]] for key in taken}
-    return Run(record["setting"], Results(samples, record["trip"], failures), excluded)
+    results = Results(samples, {suite: record["trip"]}, failures)
+    return Run(record["setting"], results, excluded)
 
 
 def load(directory: Path) -> dict[str, Run]:

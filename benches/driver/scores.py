@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median_low
 from typing import Literal
 
 from catalog import (
@@ -67,7 +67,8 @@ class Scores:
     """A figure that cannot be had, because a contender was left out or failed, is None."""
 
     def __init__(self, samples: Mapping[Key, Sequence[float]]) -> None:
-        self.medians = {key: median(times) for key, times in samples.items()}
+        # Of two, the lower: a disturbance only ever adds time.
+        self.medians = {key: median_low(times) for key, times in samples.items()}
 
     def fastest_peer(self, suite: str, name: str) -> Key | None:
         peers = (Key(suite, name, peer) for peer in CONTENDERS if peer.kind == "peer")

@@ -3,8 +3,8 @@
 import unittest
 
 from catalog import BY_NAME, ROUND_TRIP, STREAMS, Key
-from placement import Sample, usual_trip
-from rounds import Results
+from placement import Sample
+from results import Results
 from scores import GROUPS, TCP_GROUPS, Scores
 from wide_report import WideReport
 
@@ -21,12 +21,34 @@ def scores(times: dict[str, dict[str, list[float]]], suite: str = "cells") -> Sc
     )
 
 
+def placed(times: dict[str, list[tuple[float, float]]]) -> Results:
+    """One cell, with each contender's times and the round trips at which they were taken."""
+    taken = {
+        Key("cells", "create/put", BY_NAME[who]): [Sample(time, (trip,)) for time, trip in samples]
+        for who, samples in times.items()
+    }
+    results = Results(taken)
+    results.trips["cells"] = results.fullest_placement(taken)
+    return results
+
+
 class PlacementTest(unittest.TestCase):
-    def test_only_samples_from_the_commonest_placement_count(self) -> None:
-        trips = [(390.0, 370.0), (100.0, 105.0), (400.0, 95.0), (410.0, 380.0), ()]
-        samples = [Sample(1.0, pair) for pair in trips]
-        kept = [sample.was_taken_at(usual_trip(samples)) for sample in samples]
-        self.assertEqual(kept, [True, False, False, True, True])
+    KEY = Key("cells", "create/put", FARSIDE)
+
+    def test_a_sample_during_which_the_cores_moved_is_in_no_placement(self) -> None:
+        self.assertFalse(any(map(Sample(1, (400, 95)).was_taken_at, (400, 95))))
+
+    def test_the_placement_that_everyone_has_beats_the_commonest(self) -> None:
+        results = placed(
+            {"mpich": [(900, 400), (950, 390), (300, 100)], "farside-mpich": [(150, 105)]}
+        )
+        self.assertEqual(Scores(results.samples).speedup(self.KEY), 2)
+
+    def test_a_slower_peer_never_stands_in_for_one_from_another_placement(self) -> None:
+        times = {"mpich": [(800.0, 100.0)], "farside-mpich": [(100.0, 100.0)]}
+        rival, hopeless = (placed(times | {"openmpi": [(time, 400)]}) for time in (700, 9000))
+        self.assertIsNone(Scores(rival.samples).speedup(self.KEY))
+        self.assertEqual(Scores(hopeless.samples).speedup(self.KEY), 8)
 
 
 class ScoresTest(unittest.TestCase):
@@ -92,7 +114,7 @@ def wide_report(suite: str, times: dict[str, dict[str, float]], moved: str = "")
         for name, row in times.items()
         for who, time in row.items()
     }
-    return WideReport(Results(taken, 400), suite)
+    return WideReport(Results(taken, {suite: 400}), suite)
 
 
 class WideTest(unittest.TestCase):

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 import wide
 from catalog import CONTENDERS, MACHINE, OVER_TCP, ROUND_TRIP, WIDE_SUITES, Contender, Key
 from report import ABSENT, bare_table, factor, nanoseconds
-from rounds import Results
+from results import Results
 from scores import Scores
 from wide_set import GROWTH, GROWTH_COUNTS
 
@@ -91,9 +91,7 @@ class WideReport:
         own = [key for each in self.farsides if (key := Key(self.suite, name, each)) in medians]
         peer = self.scores.fastest_peer(self.suite, name)
         floor = self.floor(name)
-        # In the right placement, a peer that is this close might have been the fastest.
-        peers = (Key(self.suite, name, each) for each in CONTENDERS if each.kind == "peer")
-        close = [key for key in peers if peer and medians.get(key, inf) <= 3 * medians[peer]]
+        rivals = self.results.rivals(own[0])
         return Row(
             name,
             {key.contender: medians[key] for key in own},
@@ -101,7 +99,7 @@ class WideReport:
             medians[peer] if peer else None,
             # A peer that beats the floor shows that the machine can do better.
             min(floor, medians[peer]) if floor and peer else floor,
-            all(self.results.placed(key) for key in (*own, *close)),
+            all(self.results.placed(key) for key in (*own, *rivals)),
         )
 
     def families(self) -> dict[str, list[Row]]:
@@ -112,7 +110,8 @@ class WideReport:
         return dict(sorted(found.items()))
 
     def lines(self) -> Iterator[str]:
-        yield f"{WIDE_SUITES[self.suite]}: nanoseconds at a line trip of {self.results.trip:.0f}"
+        trip = self.results.trips[self.suite]
+        yield f"{WIDE_SUITES[self.suite]}: nanoseconds at a line trip of {trip:.0f}"
         hosts = "".join(f"{each.name.removeprefix('farside-'):>12}" for each in self.farsides)
         yield f"goal     x peer  x floor{hosts} {'floor':>11} {'fastest peer':>23}  cell"
         for row in self.rows:
