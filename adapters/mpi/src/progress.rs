@@ -28,6 +28,12 @@ thread_local! {
     static POLLING: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Whether this thread is in the host, or the host in farside, only to make progress. The host may run
+/// the program's callbacks then, in the middle of an operation.
+pub fn is_polling() -> bool {
+    POLLING.get()
+}
+
 fn unless_polling(poll: impl FnOnce()) {
     if !POLLING.replace(true) {
         poll();

@@ -19,6 +19,26 @@ static const char zeros[BYTES];
 
 static void user_op(void *from, void *to, int *count, MPI_Datatype *type) { FAIL("a user's operation ran"); }
 
+/* One long inside so many derived types. */
+static MPI_Datatype nested(int levels) {
+    MPI_Datatype type = MPI_LONG;
+    for (int level = 0; level < levels; level++) {
+        MPI_Datatype inner = type;
+        MPI_Type_create_resized(inner, 0, sizeof(long), &type);
+        if (level) MPI_Type_free(&inner);
+    }
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static void too_deep(MPI_Win win, MPI_Aint at) {
+    MPI_Datatype past = nested(257), limit = nested(256);
+    REFUSED(MPI_Put(out, 1, MPI_LONG, 1, at, 1, past, win), MPI_ERR_TYPE, "256 levels");
+    CHECK_EQ(MPI_Put(zeros, 1, MPI_LONG, 1, at, 1, limit, win), MPI_SUCCESS);
+    MPI_Type_free(&past);
+    MPI_Type_free(&limit);
+}
+
 static void bad_arguments(MPI_Win win, MPI_Aint at) {
     MPI_Datatype mixed;
     MPI_Op op;
@@ -120,6 +140,7 @@ static void misuse_a_window(enum flavor flavor) {
         outside_an_epoch(w.win, w.start[1]);
         CHECK_EQ(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, w.win), MPI_SUCCESS);
         bad_arguments(w.win, w.start[1]);
+        too_deep(w.win, w.start[1]);
         out_of_range(&w);
         while_rank_1_is_locked(w.win, w.start[0]);
         CHECK_EQ(MPI_Win_unlock(1, w.win), MPI_SUCCESS);

@@ -18,8 +18,9 @@ use super::{Compiled, Datatype, labels};
 use crate::error::{Failure, Result};
 use crate::handle::{Handle, HandlePlace};
 use crate::host::{Class, functions as mpi, host};
-use crate::lifecycle;
+
 use crate::threads::{Serialized, concurrent};
+use crate::{lifecycle, progress};
 
 /// The slots for recipes of up to [`SHORT`] numbers, and for longer ones of up to [`LONG`]. With the
 /// host's share, all of them full take some tens of megabytes.
@@ -52,8 +53,8 @@ struct Live {
 struct Cache {
     live: FxHashMap<Handle, Live>,
     remembered: [Option<Box<Known>>; SLOTS[0] + SLOTS[1]],
-    /// The layouts of spares that have lost their slots since a type was last freed. The operation that
-    /// displaced them may have borrowed them, through a second reference.
+    /// The layouts of freed types and of spares that have lost their slots, which an operation under way
+    /// may have borrowed. They are dropped when the program frees a type outside any operation.
     displaced: Vec<Arc<Compiled>>,
 }
 
@@ -125,8 +126,8 @@ fn lend(compiled: &Arc<Compiled>) -> Datatype {
     if concurrent() {
         return Datatype::Shared(Arc::clone(compiled));
     }
-    // SAFETY: they leave the cache only once the program has freed their type. No other thread is in
-    // MPI, and this one runs nothing of the program's while an operation has its layouts.
+    // SAFETY: only `Type_free` drops layouts. No other thread is in MPI, and this one gets there during
+    // an operation only from a callback while it polls the host, when none are dropped.
     Datatype::Borrowed(unsafe { &*Arc::as_ptr(compiled) })
 }
 
@@ -144,7 +145,7 @@ fn first_use(handle: Handle) -> Result<Datatype> {
 
 /// The layouts of a type that lies `depth` levels inside the one that the program named.
 fn resolve(handle: Handle, depth: usize) -> Result<Live> {
-    if depth > MAX_DEPTH {
+    if depth == MAX_DEPTH {
         let message = format_args!("a datatype is nested beyond the limit of {MAX_DEPTH} levels");
         return Err(Failure::new(Class::Type, message));
     }
@@ -225,10 +226,12 @@ export!(
         {
             let may_keep = !labels::free(handle) && !lifecycle::is_ending();
             let keep_or_forget = |cache: &mut Cache| {
-                cache.displaced.clear();
                 let kept = may_keep && cache.keep(handle);
                 if !kept {
-                    cache.live.remove(&handle);
+                    cache.displaced.extend(cache.live.remove(&handle).map(|live| live.compiled));
+                }
+                if !cache.displaced.is_empty() && !progress::is_polling() {
+                    cache.displaced.clear();
                 }
                 kept
             };

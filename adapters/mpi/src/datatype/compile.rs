@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 
 use farside::raw::{Dimension, Element, Layout};
-
 use smallvec::SmallVec;
 
 use super::predefined::Kind;

@@ -1,7 +1,6 @@
 //! Asks the host how a datatype was made.
 
 use std::ffi::c_int;
-
 use std::mem::discriminant;
 use std::sync::Arc;
 

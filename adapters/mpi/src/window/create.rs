@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use farside::raw::{self, Communicator, Error, ErrorClass, Flavor, Hints, Memory, Options};
+use farside::raw::{self, Communicator, Error, ErrorClass, Hints, Memory, Options};
 use farside::raw::{Route, Window};
 
 use super::table::{self, Reservation};
@@ -115,7 +115,7 @@ impl Request {
         let ranks = teams::of(&comm)?.map_or(&comm as &dyn Communicator, |team| team);
 
         // A fault on this rank must not keep it from the exchange, or the others would hang.
-        let mut hints = Hints::new(self.flavor());
+        let mut hints = Hints::new(self.memory.flavor());
         let (reservation, veto) = match self.prepare(&mut hints, route_is_forced) {
             Ok(reservation) => (Some(reservation), None),
             Err(error) => (None, Some(error)),
@@ -164,15 +164,6 @@ impl Request {
         }
 
         Reservation::new()
-    }
-
-    fn flavor(&self) -> Flavor {
-        match self.memory {
-            Memory::Create { .. } => Flavor::Create,
-            Memory::Allocate { .. } => Flavor::Allocate,
-            Memory::Shared { .. } => Flavor::Shared,
-            Memory::Dynamic => Flavor::Dynamic,
-        }
     }
 }
 

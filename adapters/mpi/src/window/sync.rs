@@ -9,7 +9,6 @@ use crate::error::{Failure, Result};
 use crate::export::Out;
 use crate::handle::RawHandle;
 use crate::host::Class;
-
 use crate::progress;
 
 impl Win {

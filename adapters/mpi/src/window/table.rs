@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use farside::raw::{Error, ErrorClass};
 
@@ -29,8 +29,16 @@ const TAG: usize = 0x6000_0001;
 const GENERATION: usize = 0x03e0_0000;
 const SLOT: usize = (SLOTS - 1) << 1;
 
+/// A window, with its handle beside it: any handle leads to some slot, and a host's or a stale one must
+/// be turned away without touching a window that another thread may be freeing.
+struct Slot {
+    handle: AtomicU32,
+    win: AtomicPtr<Win>,
+}
+
 /// Only the pages that hold used slots take memory.
-static WINDOWS: [AtomicPtr<Win>; SLOTS] = [const { AtomicPtr::new(ptr::null_mut()) }; SLOTS];
+static WINDOWS: [Slot; SLOTS] =
+    [const { Slot { handle: AtomicU32::new(0), win: AtomicPtr::new(ptr::null_mut()) } }; SLOTS];
 
 struct Vacancies {
     /// The next handle for each slot that has been used, oldest first.
@@ -42,7 +50,7 @@ struct Vacancies {
 static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies { recycled: VecDeque::new(), fresh: 0 });
 
 #[inline]
-fn slot(handle: usize) -> &'static AtomicPtr<Win> {
+fn slot(handle: usize) -> &'static Slot {
     &WINDOWS[(handle & SLOT) >> 1]
 }
 
@@ -54,10 +62,13 @@ pub fn is_ours(raw: RawHandle) -> bool {
 /// The live window of farside's that has this handle. It lasts until the program frees it.
 #[inline]
 pub fn find(raw: RawHandle) -> Option<&'static Win> {
+    let slot = slot(raw.0);
     // Pairs with the Release store in `Reservation::fill`, which publishes the window.
-    let win = slot(raw.0).load(Ordering::Acquire);
-    // SAFETY: a slot holds null or a live window. MPI forbids freeing one that is in use.
-    unsafe { win.as_ref() }.filter(|win| win.handle.0 as u32 == raw.0 as u32)
+    if raw.0 as u32 != slot.handle.load(Ordering::Acquire) || raw.0 as u32 == 0 {
+        return None;
+    }
+    // SAFETY: a slot with a handle holds that window. MPI forbids freeing one that is in use.
+    Some(unsafe { &*slot.win.load(Ordering::Relaxed) })
 }
 
 /// Reports that `MPI_{call}` got a handle of farside's that [`find`] does not know. Open MPI would
@@ -89,8 +100,9 @@ impl Reservation {
     pub fn fill(self, make: impl FnOnce(Handle) -> Win) -> &'static Win {
         let handle = std::mem::ManuallyDrop::new(self).0;
         let win = Box::into_raw(Box::new(make(handle)));
+        slot(handle.0).win.store(win, Ordering::Relaxed);
         // Pairs with the Acquire load in `find`.
-        slot(handle.0).store(win, Ordering::Release);
+        slot(handle.0).handle.store(handle.0 as u32, Ordering::Release);
         // SAFETY: the window lives until `remove`.
         unsafe { &*win }
     }
@@ -111,7 +123,8 @@ impl Drop for Reservation {
 /// The window is live, and no reference to it is used again.
 pub unsafe fn remove(handle: Handle) {
     // Nothing is published: the next owner of the slot gets it through the mutex.
-    let win = slot(handle.0).swap(ptr::null_mut(), Ordering::Relaxed);
+    slot(handle.0).handle.store(0, Ordering::Relaxed);
+    let win = slot(handle.0).win.load(Ordering::Relaxed);
     // SAFETY: the pointer came from `Box::into_raw` in `fill`, and the caller is its last user.
     drop(unsafe { Box::from_raw(win) });
     drop(Reservation(handle));
