@@ -51,11 +51,27 @@ pub fn split<E>(
     Ok(Ok(()))
 }
 
-/// A 64-bit value on a processor whose atomics may be narrower.
+/// A 64-bit value, in two halves on a processor whose atomics are narrower.
 #[derive(Debug, Default)]
 #[repr(C)]
-struct Wide([AtomicU32; 2]);
+struct Wide(
+    #[cfg(target_has_atomic = "64")] core::sync::atomic::AtomicU64,
+    #[cfg(not(target_has_atomic = "64"))] [AtomicU32; 2],
+);
 
+#[cfg(target_has_atomic = "64")]
+impl Wide {
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+#[cfg(not(target_has_atomic = "64"))]
 impl Wide {
     #[inline]
     fn get(&self) -> u64 {

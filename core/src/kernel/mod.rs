@@ -163,11 +163,16 @@ unsafe fn kernel<T: Combine, const OP: usize>(
             combine::<T, OP>(first.0, first.1, count);
         } else if bytes == size_of::<T>() && strides.is_none() {
             combine::<T, OP>(first.0, first.1, 1);
+        } else if bytes <= SHORT * size_of::<T>() && strides.is_none() {
+            combine::<T, OP>(first.0, first.1, count.min(SHORT));
         } else {
             vectorized::<T, OP>(first.0, first.1, count, strides.unwrap_or(&Strides::ONE));
         }
     }
 }
+
+/// The most elements that take less time one by one than finding the processor's vectors does.
+const SHORT: usize = 7;
 
 /// Runs `kernel` on an aligned copy of each element of `size` bytes, so that where alignment is
 /// [`STRICT`] no kernel needs a second loop.
