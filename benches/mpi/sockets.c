@@ -64,11 +64,11 @@ static void connect_ranks(void) {
     connection = rank == TARGET ? accept(first, NULL, NULL) : first;
     require(setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0,
             "cannot set TCP_NODELAY");
-    /* As farside does, because BBR's pacing slows long transfers. */
+    /* As farside does, because on a short path BBR's pacing slows long transfers. */
     char control[16] = "";
     socklen_t size = sizeof control - 1;
     getsockopt(connection, IPPROTO_TCP, TCP_CONGESTION, control, &size);
-    if (strncmp(control, "bbr", 3) == 0)
+    if (!host && strncmp(control, "bbr", 3) == 0)
         require(setsockopt(connection, IPPROTO_TCP, TCP_CONGESTION, "reno", 4) == 0,
                 "cannot leave BBR");
 }

@@ -97,7 +97,10 @@ impl Attempt {
                 }
                 Stage::Connecting(socket) => match socket.stream.take_error()? {
                     Some(error) => return Err(error),
-                    None if socket.stream.peer_addr().is_ok() => (Stage::Connected(socket), false),
+                    None if socket.stream.peer_addr().is_ok() => {
+                        socket.choose_congestion_control();
+                        (Stage::Connected(socket), false)
+                    }
                     None if now >= self.deadline => return Err(ErrorKind::TimedOut.into()),
                     None => (Stage::Connecting(socket), true),
                 },

@@ -164,6 +164,7 @@ impl Reception {
         door: Door,
     ) -> io::Result<()> {
         let mut socket = Socket::new(stream, context.timeout)?;
+        socket.choose_congestion_control();
         let challenge = Challenge::new(farside_link::OFFER, random()?);
         socket.write_record(challenge.as_bytes())?;
         let token = context.register(&mut *socket.stream, Interest::READABLE)?;

@@ -22,6 +22,9 @@ const TCP_RTO_MAX_MS: libc::c_int = 44;
 /// A read with more room than this is part of a long transfer.
 const LONGEST_PEEK: usize = 16 << 10;
 
+/// A round trip within one machine room takes less.
+const SHORT_TRIP: Duration = Duration::from_micros(500);
+
 /// How the time in which a lost peer must be noticed is spent.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(pub Duration);
@@ -58,11 +61,6 @@ impl Socket {
             TcpKeepalive::new().with_time(period).with_interval(period).with_retries(127);
         options.set_tcp_keepalive(&keepalive)?;
         stream.set_nodelay(true)?;
-        // BBR paces at the rate that it last saw, so after small messages it holds long ones back by
-        // a third. An administrator may have ruled Reno out, for the host or for a route.
-        if options.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
-            let _ = options.set_tcp_congestion(b"reno");
-        }
         let longest = period.as_millis() as libc::c_int;
         // An older kernel refuses this, and notices a loss later if the window had long been shut.
         // SAFETY: the option is an `int`.
@@ -77,6 +75,32 @@ impl Socket {
             );
         }
         Ok(Self { stream, timeout, partial: Vec::new(), hot: false, peeked: 0 })
+    }
+
+    /// Chooses how to send, once the kernel has made the connection and so timed a round trip.
+    ///
+    /// BBR paces at the rate that it last saw, so on a short path it holds long messages back by a third
+    /// after small ones. On a longer path Reno is the slower.
+    pub(crate) fn choose_congestion_control(&self) {
+        let options = SockRef::from(&*self.stream);
+        if self.info().is_ok_and(|info| Duration::from_micros(info.tcpi_rtt.into()) < SHORT_TRIP)
+            && options.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr"))
+        {
+            // An administrator may have ruled Reno out, for the host or for a route.
+            let _ = options.set_tcp_congestion(b"reno");
+        }
+    }
+
+    fn info(&self) -> io::Result<libc::tcp_info> {
+        // SAFETY: the struct is plain integers, and the kernel writes at most `len` bytes of it.
+        unsafe {
+            let (mut info, mut len) =
+                (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
+            let (fd, value) = (self.stream.as_raw_fd(), (&raw mut info).cast());
+            length(libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, value, &raw mut len)
+                as isize)?;
+            Ok(info)
+        }
     }
 
     /// The next record of the handshake, once it has all come. Nothing after it is read. `inspect`
@@ -178,20 +202,7 @@ impl Channel for Socket {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        // SAFETY: the struct is plain integers, and the kernel writes at most `len` bytes of it.
-        let info = unsafe {
-            let (mut info, mut len) =
-                (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
-            let value = (&raw mut info).cast();
-            length(libc::getsockopt(
-                self.stream.as_raw_fd(),
-                libc::IPPROTO_TCP,
-                libc::TCP_INFO,
-                value,
-                &raw mut len,
-            ) as isize)?;
-            info
-        };
+        let info = self.info()?;
         let silence =
             Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
         if silence < self.timeout.silence() || info.tcpi_probes.max(info.tcpi_retransmits) < 2 {
