@@ -47,6 +47,8 @@ impl View<'_> {
                 && (offset.unsigned_abs() | low.unsigned_abs()) >> 61 == 0
             {
                 let (low, len) = (offset + low, size * count);
+                let is_like = builder.footprint.size == 0 || builder.grain == len;
+                builder.grain = if is_like { len } else { 0 };
                 builder
                     .cover(Footprint { size: len, low, high: low + len as i64 }, self.element)?;
                 builder.add_run(Run { offset: low, len, count: 1, stride: 0 });
@@ -107,6 +109,8 @@ struct Builder<'a, 's, S> {
     pending: usize,
     /// The shortest and the longest of its blocks.
     lens: [u64; 2],
+    /// The length that every block was given with, before any merged; or 0 if they differ.
+    grain: u64,
     /// The list's newest node, and the first and last of those stored.
     newest: Option<Node>,
     ends: Option<(u32, u32)>,
@@ -128,6 +132,7 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             entries: Default::default(),
             pending: 0,
             lens: [0; 2],
+            grain: 0,
             is_full: false,
             newest: None,
             ends: None,
@@ -217,8 +222,24 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         if count >= SHORT_RUN || len > i32::MAX as u64 / 2 {
             return self.link_run(run);
         }
+        // A few neighbours that have merged by chance would make a table ragged, and its copying slower.
+        let is_uniform = self.table.entries == 0 || self.lens == [self.grain; 2];
+        if len != self.grain && is_uniform && self.grain != 0 {
+            return self.list_by_grains(run);
+        }
         for _ in 0..count {
             self.list(offset, len);
+            offset = offset.wrapping_add(stride);
+        }
+    }
+
+    /// Lists a run's blocks, each cut to the length of the others if it is two or three of those.
+    #[inline(never)]
+    fn list_by_grains(&mut self, Run { mut offset, len, count, stride }: Run) {
+        let grains = (2..=3).find(|grains| self.grain.checked_mul(*grains) == Some(len));
+        let (parts, len) = grains.map_or((1, len), |grains| (grains, self.grain));
+        for _ in 0..count {
+            (0..parts).for_each(|part| self.list(offset.wrapping_add_unsigned(part * len), len));
             offset = offset.wrapping_add(stride);
         }
     }

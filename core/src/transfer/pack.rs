@@ -67,9 +67,14 @@ impl<'a> Transfer<'a> {
         };
         let mut locals = self.origin.iter().chain(&self.result);
         if self.in_step(0).is_none() {
-            // Long blocks against the target's runs make pieces as large as those runs.
-            return are_short(census(&self.target).runs, SHORT)
-                || locals.any(|side| are_short(census(side).blocks, SHORT));
+            // Long blocks against the target's runs make pieces as large as those runs. So does a block
+            // for each run, as in a transpose, whose tiles a pack would cut.
+            let Census { blocks, runs } = census(&self.target);
+            let is_turned =
+                blocks / MANY >= runs && locals.clone().all(|side| census(side).blocks == runs);
+            return !is_turned
+                && (are_short(runs, SHORT)
+                    || locals.any(|side| are_short(census(side).blocks, SHORT)));
         }
         // A record takes a whole run, and the target's own layout needs its records anyway.
         packing == Packing::Records

@@ -133,6 +133,30 @@ fn nesting_works_up_to_a_limit_that_the_refusal_names() {
 }
 
 #[test]
+fn blocks_of_one_length_keep_it_where_a_few_are_neighbours() {
+    let starts = [40, 41, 7, 90, 20, 21, 22, 3, 60, 61, 70, 71, 11];
+    let layout = DOUBLE.indexed(starts.map(|start| (8 * start, 1)), Heap::default()).unwrap();
+    let runs = Vec::from_iter(layout.view().cursor(1).map(|run| (run.offset, run.len, run.count)));
+    assert_eq!(runs, starts.map(|start| (8 * start, 8, 1)));
+}
+
+#[test]
+fn indexed_blocks_of_one_length_are_visited_in_order() {
+    for_seeds(2_000, |rng| {
+        let (len, mut start) = (rng.i64(1..4), 0);
+        let mut next = || {
+            start += if rng.bool() { len } else { rng.i64(-20..20) };
+            start
+        };
+        let starts = [(); 40].map(|()| next());
+        let layout =
+            BYTE.indexed(starts.map(|start| (start, len as u64)), Heap::default()).unwrap();
+        let expected = Vec::from_iter(starts.iter().flat_map(|&start| start..start + len));
+        assert_eq!(bytes(layout.view().cursor(1)), expected);
+    });
+}
+
+#[test]
 fn sizes_and_offsets_past_63_bits_are_refused() {
     let message = "the layout's size or span passes the limit of 2^63 bytes";
     for layout in [
