@@ -20,6 +20,9 @@ MAKEFLAGS += --no-builtin-rules
 %: %.o check.o
 	$(MPICC) $(CFLAGS) $^ -o $@
 
+# It stands in for two of the C library's functions.
+crowded: CFLAGS += -rdynamic
+
 libcudart.so.12: gpu_runtime.c
 	gcc -shared -fPIC -Wl,-soname,$@ $< -o $@
 

@@ -2,11 +2,28 @@
 #define _GNU_SOURCE
 #include "check.h"
 
+#include <errno.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 enum polling { FETCH, FLUSH_ALL, SYNC, REQUEST, WAYS };
-enum { ROUNDS = 40, MOST_POLLS = 20000 };
+/* No processor polls that often in one turn on the core, and a load only makes it fewer. */
+enum { ROUNDS = 20, MOST_POLLS = 2000000 };
+
+/* These two stand in front of the C library's, to note that this thread has offered its core. */
+static _Thread_local volatile int gave_way;
+
+int sched_yield(void) {
+    gave_way = 1;
+    return syscall(SYS_sched_yield);
+}
+
+int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time, struct timespec *left) {
+    gave_way = 1;
+    return syscall(SYS_clock_nanosleep, clock, flags, time, left) ? errno : 0;
+}
 
 static long poll(const struct window *w, enum polling way) {
     long value;
@@ -26,21 +43,18 @@ static long poll(const struct window *w, enum polling way) {
 
 static void pass_the_token(enum polling way) {
     struct window w = open_window(ALLOCATE, sizeof(long), MPI_COMM_WORLD);
-    long polls = 0, one = 1;
+    long one = 1;
     doing("polling in way %d", way);
     MPI_Win_lock_all(0, w.win);
-    double began = MPI_Wtime();
-    clock_t used = clock();
     for (long round = 0; round < ROUNDS; round++) {
-        while (poll(&w, way) < round + rank) polls++;
+        long polls = 0;
+        for (gave_way = 0; !gave_way && polls < MOST_POLLS; polls++) poll(&w, way);
+        if (!gave_way) FAIL("kept the core for %ld polls", polls);
+        while (poll(&w, way) < round + rank) {}
         MPI_Accumulate(&one, 1, MPI_LONG, next, 0, 1, MPI_LONG, MPI_SUM, w.win);
         MPI_Win_flush(next, w.win);
     }
-    double share = (double)(clock() - used) / CLOCKS_PER_SEC / (MPI_Wtime() - began), both;
     MPI_Win_unlock_all(w.win);
-    MPI_Allreduce(&share, &both, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    /* With a third process on the core, ranks rightly hold on to it for longer. */
-    if (both > 0.9 && polls / ROUNDS > MOST_POLLS) FAIL("polled %ld times in a round", polls / ROUNDS);
     close_window(&w);
 }
 
