@@ -1,5 +1,8 @@
 //! Compiles layouts from smaller ones.
 
+use core::iter::zip;
+
+use super::survey::{SURVEYED, Survey};
 use super::table::{Entry, PER_NODE};
 use super::{Census, END, FEW, Footprint, Layout, MAX_DEPTH, Node, Run, View};
 use crate::window::Storage;
@@ -40,20 +43,19 @@ impl View<'_> {
         let is_dense = size <= u32::MAX.into()
             && self.extent == size as i64
             && self.single_run(1).is_some_and(|run| run.count == 1);
-        for (offset, count) in blocks {
-            // Nearly always a block is so short and so near that nothing here can overflow.
-            if is_dense
-                && (1..1 << 30).contains(&count)
-                && (offset.unsigned_abs() | low.unsigned_abs()) >> 61 == 0
-            {
-                let (low, len) = (offset + low, size * count);
-                let is_like = builder.footprint.size == 0 || builder.grain == len;
-                builder.grain = if is_like { len } else { 0 };
-                builder
-                    .cover(Footprint { size: len, low, high: low + len as i64 }, self.element)?;
-                builder.add_run(Run { offset: low, len, count: 1, stride: 0 });
+        let mut blocks = blocks.into_iter().filter(|&(_, count)| count != 0).fuse();
+        let mut room = [(0, 0); SURVEYED];
+        while let taken @ 1.. = zip(&mut room, &mut blocks).map(|(to, from)| *to = from).count() {
+            let chunk = &mut room[..taken];
+            let (reach, most) = chunk.iter().fold((low.unsigned_abs(), 0), |bits, block| {
+                (bits.0 | block.0.unsigned_abs(), bits.1 | block.1)
+            });
+            // Nearly always blocks are so short and so near that nothing here can overflow.
+            if is_dense && reach >> 61 == 0 && most >> 24 == 0 {
+                chunk.iter_mut().for_each(|block| *block = (block.0 + low, block.1 * size));
+                builder.add_blocks(chunk, self.element)?;
             } else {
-                builder.add(offset, count, self)?;
+                chunk.iter().try_for_each(|&(offset, count)| builder.add(offset, count, self))?;
             }
         }
         Ok(builder.finish()?.store(|()| storage))
@@ -95,6 +97,9 @@ impl<S: Storage<Node>> Layout<S> {
 /// A run of fewer blocks than this is listed among its neighbours, where a loop would be slower.
 const SHORT_RUN: u64 = 8;
 
+/// The most bytes that are added to a table at once, whose entries have 32 bits.
+const LISTED: u64 = i32::MAX as u64 / 2;
+
 /// Builds one list of nodes. Blocks gather in a run, short runs in a table, and tables and longer
 /// runs in the list; each stage holds its newest back.
 struct Builder<'a, 's, S> {
@@ -109,8 +114,6 @@ struct Builder<'a, 's, S> {
     pending: usize,
     /// The shortest and the longest of its blocks.
     lens: [u64; 2],
-    /// The length that every block was given with, before any merged; or 0 if they differ.
-    grain: u64,
     /// The list's newest node, and the first and last of those stored.
     newest: Option<Node>,
     ends: Option<(u32, u32)>,
@@ -132,7 +135,6 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             entries: Default::default(),
             pending: 0,
             lens: [0; 2],
-            grain: 0,
             is_full: false,
             newest: None,
             ends: None,
@@ -170,6 +172,26 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
             Some(run) => self.add_run(Run { offset: run.offset.wrapping_add(offset), ..run }),
             None if added.size == 0 => {}
             None => self.add_nested(offset, count, &{ part }),
+        }
+        self.check_room()
+    }
+
+    /// Adds blocks of bytes that a [`Survey`] can take.
+    fn add_blocks(&mut self, blocks: &[(i64, u64)], element: Option<Element>) -> Result<(), Error> {
+        let survey = Survey::of(blocks);
+        self.cover(survey.footprint, element)?;
+        // Too few to tell by go the way of those before them.
+        let is_irregular = match blocks.len() as u64 {
+            ..SHORT_RUN => self.table.entries != 0 && self.run.count == 0,
+            _ => !survey.is_worth_merging(blocks.len()),
+        };
+        if is_irregular && survey.footprint.span().max(survey.footprint.size) <= LISTED {
+            self.end_run();
+            self.list(blocks, survey);
+        } else {
+            for &(offset, len) in blocks {
+                self.add_run(Run { offset, len, count: 1, stride: 0 });
+            }
         }
         self.check_room()
     }
@@ -219,27 +241,11 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
     #[inline(always)]
     fn end_run(&mut self) {
         let run @ Run { mut offset, len, count, stride } = core::mem::take(&mut self.run);
-        if count >= SHORT_RUN || len > i32::MAX as u64 / 2 {
+        if count >= SHORT_RUN || len > LISTED {
             return self.link_run(run);
         }
-        // A few neighbours that have merged by chance would make a table ragged, and its copying slower.
-        let is_uniform = self.table.entries == 0 || self.lens == [self.grain; 2];
-        if len != self.grain && is_uniform && self.grain != 0 {
-            return self.list_by_grains(run);
-        }
         for _ in 0..count {
-            self.list(offset, len);
-            offset = offset.wrapping_add(stride);
-        }
-    }
-
-    /// Lists a run's blocks, each cut to the length of the others if it is two or three of those.
-    #[inline(never)]
-    fn list_by_grains(&mut self, Run { mut offset, len, count, stride }: Run) {
-        let grains = (2..=3).find(|grains| self.grain.checked_mul(*grains) == Some(len));
-        let (parts, len) = grains.map_or((1, len), |grains| (grains, self.grain));
-        for _ in 0..count {
-            (0..parts).for_each(|part| self.list(offset.wrapping_add_unsigned(part * len), len));
+            self.list(&[(offset, len)], Survey::of_one(offset, len));
             offset = offset.wrapping_add(stride);
         }
     }
@@ -251,17 +257,22 @@ impl<'a, 's, S: Storage<Node>> Builder<'a, 's, S> {
         self.link(Node { offset, count, stride, ..Node::block(len) });
     }
 
-    /// Adds a block to the table, or begins another with it.
+    /// Adds blocks to the table, or begins another with them.
     #[inline(always)]
-    fn list(&mut self, offset: i64, len: u64) {
-        let near = i32::try_from(offset.wrapping_sub(self.table.offset)).is_ok();
-        if self.table.entries == 0 || !near || self.table.len + len > i32::MAX as u64 {
-            self.begin_table(offset, len);
+    fn list(&mut self, blocks: &[(i64, u64)], Survey { footprint, lens, .. }: Survey) {
+        let is_near = |end: i64| i32::try_from(end.wrapping_sub(self.table.offset)).is_ok();
+        let fits = is_near(footprint.low)
+            && is_near(footprint.high)
+            && self.table.len + footprint.size <= i32::MAX as u64;
+        if self.table.entries == 0 || !fits {
+            self.begin_table(blocks[0].0, blocks[0].1);
         }
-        self.push_entry(offset.wrapping_sub(self.table.offset) as i32, false);
-        self.lens = [self.lens[0].min(len), self.lens[1].max(len)];
-        self.table.len += len;
-        self.table.entries += 1;
+        for &(offset, len) in blocks {
+            self.push_entry(offset.wrapping_sub(self.table.offset) as i32, false);
+            self.table.len += len;
+        }
+        self.lens = [self.lens[0].min(lens[0]), self.lens[1].max(lens[1])];
+        self.table.entries += blocks.len() as u32;
     }
 
     #[inline(never)]

@@ -1,10 +1,12 @@
 //! Layouts: which bytes of a buffer an operation touches, and in what order.
 //!
 //! A layout is compiled once into a tree of strided loops, merged wherever bytes are contiguous
-//! or evenly spaced, with tables for blocks that are neither. A contiguous or plainly strided layout is a single node and needs no storage.
+//! or evenly spaced, with tables for blocks that mostly are neither. A contiguous or plainly strided
+//! layout is a single node and needs no storage.
 
 mod build;
 mod cursor;
+mod survey;
 mod table;
 
 pub use build::Dimension;

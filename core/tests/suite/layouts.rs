@@ -141,18 +141,35 @@ fn blocks_of_one_length_keep_it_where_a_few_are_neighbours() {
 }
 
 #[test]
-fn indexed_blocks_of_one_length_are_visited_in_order() {
+fn evenly_spaced_indexed_blocks_need_no_storage() {
+    for count in 2..200 {
+        let blocks = (0..count).map(|index| (8 - 40 * index, 2));
+        let layout = DOUBLE.indexed(blocks, heapless::Vec::<_, 0>::new()).unwrap();
+        let expected = Run { offset: 8, len: 16, count: count as u64, stride: -40 };
+        assert_eq!(layout.view().single_run(1), Some(expected));
+    }
+}
+
+#[test]
+fn indexed_blocks_are_visited_in_order_whatever_patterns_they_fall_into() {
     for_seeds(2_000, |rng| {
-        let (len, mut start) = (rng.i64(1..4), 0);
-        let mut next = || {
-            start += if rng.bool() { len } else { rng.i64(-20..20) };
-            start
-        };
-        let starts = [(); 40].map(|()| next());
-        let layout =
-            BYTE.indexed(starts.map(|start| (start, len as u64)), Heap::default()).unwrap();
-        let expected = Vec::from_iter(starts.iter().flat_map(|&start| start..start + len));
+        let (mut blocks, mut start) = (Vec::new(), 0);
+        for _ in 0..rng.u32(1..5) {
+            let (usual, odd) = (rng.i64(1..4), pick(rng, &[0, 0, 5, 100]));
+            let (stride, strays) =
+                (usual + pick(rng, &[0, 0, 3, -9]), pick(rng, &[0, 10, 50, 100]));
+            let reach = pick(rng, &[20, 20, 1 << 28, 1 << 40]);
+            for _ in 0..rng.u32(..80) {
+                start += if rng.u32(..100) < strays { rng.i64(-reach..reach) } else { stride };
+                blocks
+                    .push((start, if rng.u32(..100) < odd { rng.u64(..5) } else { usual as u64 }));
+            }
+        }
+        let layout = BYTE.indexed(blocks.iter().copied(), Heap::default()).unwrap();
+        let expected = Vec::from_iter(blocks.iter().flat_map(|&(at, len)| at..at + len as i64));
         assert_eq!(bytes(layout.view().cursor(1)), expected);
+        let ((low, high), size) = (bounds(&expected), expected.len() as u64);
+        assert_eq!(layout.footprint(), Footprint { size, low, high });
     });
 }
 
