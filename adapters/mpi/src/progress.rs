@@ -13,7 +13,7 @@ use farside::raw;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::host::{Abi, Symbol, functions as mpi, host};
-use crate::threads::lock;
+use crate::threads::{concurrent, lock};
 use crate::{fetch, request};
 
 /// A request that stays pending while the two are joined. Testing it runs the host's progress
@@ -80,53 +80,51 @@ pub fn poll_both() {
     serve_with(raw::poll);
 }
 
-/// Counts the completions on one window or team.
-pub struct Pacer {
-    /// Those left before the next look at the host.
-    countdown: AtomicU32,
+/// Completions between two looks at the host, each of which can cost a microsecond.
+const COMPLETIONS_PER_LOOK: u32 = 4096;
+
+/// The completions left before the next look. Where threads call at once it stays 0, and each has a count
+/// of its own, which takes longer to find but does not move between their cores. It publishes nothing.
+static COUNTDOWN: AtomicU32 = AtomicU32::new(COMPLETIONS_PER_LOOK);
+
+/// Counts a completion, and now and then lets the host's messages move and other ranks run.
+///
+/// A program may poll a window for something that one of its own pending sends must bring
+/// about. On mapped memory no call in such a loop ever waits, so nothing else would.
+#[inline(always)]
+pub fn count_completion() {
+    match COUNTDOWN.load(Ordering::Relaxed).checked_sub(1) {
+        Some(left) => COUNTDOWN.store(left, Ordering::Relaxed),
+        None => count_past_zero(),
+    }
 }
 
-impl Pacer {
-    /// Completions between two looks at the host, each of which can cost a microsecond.
-    const COMPLETIONS_PER_LOOK: u32 = 4096;
-
-    /// One that has counted none.
-    pub const fn new() -> Self {
-        Self { countdown: AtomicU32::new(Self::COMPLETIONS_PER_LOOK) }
+/// With this ABI it cannot unwind, so its callers need nothing for that case.
+#[cold]
+#[inline(never)]
+extern "C" fn count_past_zero() {
+    thread_local! {
+        static OWN: Cell<u32> = const { Cell::new(COMPLETIONS_PER_LOOK) };
     }
-
-    /// Now and then, lets the host's messages move and other ranks run.
-    ///
-    /// A program may poll a window for something that one of its own pending sends must bring
-    /// about. On mapped memory no call in such a loop ever waits, so nothing else would.
-    #[inline]
-    pub fn count_completion(&self) {
-        if !self.count_quickly() {
-            self.look_at_host();
-        }
+    if !concurrent() {
+        look_at_host(|left| COUNTDOWN.store(left, Ordering::Relaxed));
+    } else if let Some(left) = OWN.get().checked_sub(1) {
+        OWN.set(left);
+    } else {
+        look_at_host(|left| OWN.set(left));
     }
+}
 
-    /// Counts a completion if that is not the one to look at the host, and says whether it did.
-    #[inline(always)]
-    pub fn count_quickly(&self) -> bool {
-        // Threads may lose each other's counts, which only moves the next look.
-        let left = self.countdown.load(Ordering::Relaxed).checked_sub(1);
-        left.map(|left| self.countdown.store(left, Ordering::Relaxed)).is_some()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_at_host(&self) {
-        // So that a call from inside the host does not look again.
-        self.countdown.store(Self::COMPLETIONS_PER_LOOK, Ordering::Relaxed);
-        let crowded_since = raw::is_crowded().then(Instant::now);
-        poll_both();
-        let completions = crowded_since.map_or(Self::COMPLETIONS_PER_LOOK, |start| {
-            // The loop may be polling for what a rank without a core must do, so look again soon.
-            // But if the core was long in coming back, keep it for about a tenth as long.
-            (start.elapsed().as_nanos() / 128).clamp(64, 1 << 15) as u32
-        });
-        self.countdown.store(completions, Ordering::Relaxed);
+#[inline(never)]
+fn look_at_host(set_countdown: fn(u32)) {
+    // So that a call from inside the host does not look again.
+    set_countdown(COMPLETIONS_PER_LOOK);
+    let crowded_since = raw::is_crowded().then(Instant::now);
+    poll_both();
+    if let Some(start) = crowded_since {
+        // The loop may be polling for what a rank without a core must do, so look again soon.
+        // But if the core was long in coming back, keep it for about a tenth as long.
+        set_countdown((start.elapsed().as_nanos() / 128).clamp(64, 1 << 15) as u32);
     }
 }
 

@@ -41,7 +41,9 @@ impl Unflushed {
         if so_far == STORED {
             return fence(SeqCst);
         }
-        if so_far != THREADS {
+        if so_far == THREADS {
+            std::hint::cold_path();
+        } else {
             self.0.store(0, Relaxed);
         }
         // Acquire keeps later accesses behind the operations' loads.

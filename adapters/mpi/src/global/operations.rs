@@ -16,6 +16,7 @@ use crate::datatype::{Datatype, Purpose};
 use crate::error::{Failure, Result};
 use crate::export::Out;
 use crate::host::{Class, host};
+use crate::progress;
 
 /// The origin's or the result's buffer, as the program described it.
 #[derive(Clone, Copy)]
@@ -24,6 +25,15 @@ struct Local(*const u8, usize, TypeHandle);
 /// The target's memory, as the program described it.
 #[derive(Clone, Copy)]
 struct Global(Pointer, usize, TypeHandle);
+
+/// A program may poll with an operation that waits.
+#[inline(always)]
+fn paced(finish: Finish, outcome: farside::Result<()>) -> Result<()> {
+    if finish.wait {
+        progress::count_completion();
+    }
+    Ok(outcome?)
+}
 
 impl Team {
     /// The type of `target`, if the short path can take it and `local` is just like it.
@@ -38,15 +48,6 @@ impl Team {
     fn op(&self, op: OpHandle) -> Result<Op> {
         let message = "an accumulate takes only a predefined operation";
         self.tables.op(op.0).ok_or_else(|| Failure::new(Class::Op, message))
-    }
-
-    /// A program may poll with an operation that waits.
-    #[inline(always)]
-    fn paced(&self, finish: Finish, outcome: farside::Result<()>) -> Result<()> {
-        if finish.wait {
-            self.pacer.count_completion();
-        }
-        Ok(outcome?)
     }
 
     /// Compiles the layouts, and issues what `transfer` makes of the buffers.
@@ -74,7 +75,7 @@ impl Team {
         });
         let remote = Remote { at, count: count as u64, layout: target_type.layout(purpose) };
         // SAFETY: see the top of this file.
-        self.paced(finish, unsafe { self.transfer(transfer(buffers), remote, finish) })
+        paced(finish, unsafe { self.transfer(transfer(buffers), remote, finish) })
     }
 }
 
@@ -86,7 +87,7 @@ fn put(origin: Local, target: Global, finish: Finish) -> Result<()> {
             .general([origin], target, (Purpose::Copy, finish), |[data]| Transfer::Put(data));
     };
     // SAFETY: see the top of this file.
-    team.paced(finish, unsafe { team.put(origin.0, dense.size() * origin.1, target.0, finish) })
+    paced(finish, unsafe { team.put(origin.0, dense.size() * origin.1, target.0, finish) })
 }
 
 #[inline(always)]
@@ -98,7 +99,7 @@ fn get(result: Local, target: Global, finish: Finish) -> Result<()> {
     };
     let (address, bytes) = (result.0.cast_mut(), dense.size() * result.1);
     // SAFETY: see the top of this file.
-    team.paced(finish, unsafe { team.get(address, bytes, target.0, finish) })
+    paced(finish, unsafe { team.get(address, bytes, target.0, finish) })
 }
 
 #[inline(always)]
@@ -109,9 +110,7 @@ fn accumulate(origin: Local, target: Global, op: OpHandle, finish: Finish) -> Re
         return team.general([origin], target, how, move |[data]| Transfer::Accumulate(data, op));
     };
     // SAFETY: see the top of this file.
-    team.paced(finish, unsafe {
-        team.accumulate(origin.0, origin.1, (element, op), target.0, finish)
-    })
+    paced(finish, unsafe { team.accumulate(origin.0, origin.1, (element, op), target.0, finish) })
 }
 
 #[inline(always)]
@@ -134,7 +133,7 @@ fn get_accumulate(
     };
     let (origin, result, count) = (origin.0, result.0.cast_mut(), result.1);
     // SAFETY: see the top of this file.
-    team.paced(finish, unsafe {
+    paced(finish, unsafe {
         team.get_accumulate(origin, result, count, (element, op), target.0, finish)
     })
 }
@@ -155,9 +154,7 @@ fn compare_and_swap(
     let dense = team.tables.dense(datatype.0, datatype.0);
     let element = dense.ok_or_else(|| Failure::new(Class::Type, message))?.element;
     // SAFETY: see the top of this file.
-    team.paced(finish, unsafe {
-        team.compare_and_swap(origin, compare, result, element, at, finish)
-    })
+    paced(finish, unsafe { team.compare_and_swap(origin, compare, result, element, at, finish) })
 }
 
 /// Completes the operations on a pointer's unit, or on `all` units of its segment.
@@ -167,7 +164,7 @@ fn flush(at: Pointer, all: bool, remotely: bool) -> Result<()> {
     // SAFETY: the header's contract.
     let outcome =
         unsafe { if all { team.flush_all(at, remotely) } else { team.flush(at, remotely) } };
-    team.paced(Finish::NOW, outcome)
+    paced(Finish::NOW, outcome)
 }
 
 calls! {
@@ -297,7 +294,7 @@ calls! {
         let (team, mut old) = (of(target)?, Pointer::NULL);
         let [new, compare] = [&raw const replacement, &raw const compare].map(|value| value.cast());
         // SAFETY: the buffers are locals, and the operation is complete on return.
-        team.paced(Finish::NOW, unsafe {
+        paced(Finish::NOW, unsafe {
             team.compare_and_swap(new, compare, (&raw mut old).cast(), Element::U128, target, Finish::NOW)
         })?;
         result.set(old)
@@ -322,7 +319,7 @@ calls! {
     fn farside_test_local(target: Pointer, arrived: Out<c_int>) -> Result<()> {
         let team = of(target)?;
         target.check_team(team.number(), team.units()).map_err(refusal)?;
-        team.pacer.count_completion();
+        progress::count_completion();
         arrived.set(team.has_arrived(target.unit())?.into())
     }
 
@@ -333,7 +330,7 @@ calls! {
 
     fn farside_counter_test(counter: Pointer, value: Out<u64>) -> Result<()> {
         let team = of(counter)?;
-        team.pacer.count_completion();
+        progress::count_completion();
         // SAFETY: the header's contract.
         value.set(unsafe { team.count(counter)? })
     }

@@ -15,15 +15,13 @@ use crate::error::{Failure, Result};
 use crate::export::Out;
 use crate::handle::Handle;
 use crate::host::{Class, host};
-use crate::lifecycle;
-use crate::progress::Pacer;
 use crate::window::Comm;
+use crate::{lifecycle, progress};
 
 /// A team, with what MPI adds to it.
 pub struct Team {
     team: raw::Team,
     pub tables: &'static Tables,
-    pub pacer: Pacer,
 }
 
 impl Deref for Team {
@@ -84,7 +82,7 @@ pub fn of(pointer: Pointer) -> Result<&'static Team> {
 
 fn keep(team: raw::Team) -> TeamHandle {
     let number = team.number();
-    let team = Box::new(Team { team, tables: predefined::tables(), pacer: Pacer::new() });
+    let team = Box::new(Team { team, tables: predefined::tables() });
     TEAMS[number as usize].store(Box::into_raw(team), Ordering::Release);
     TeamHandle(number)
 }
@@ -137,7 +135,7 @@ calls! {
 
     fn farside_team_flush(team: TeamHandle) -> Result<()> {
         let team = find(team)?;
-        team.pacer.count_completion();
+        progress::count_completion();
         Ok(team.flush_team()?)
     }
 

@@ -23,7 +23,6 @@ use crate::datatype::predefined::{self, Tables};
 use crate::errhandler::Errhandler;
 use crate::handle::Handle;
 use crate::host::{Host, functions as mpi, host};
-use crate::progress::Pacer;
 
 /// A window, with what MPI adds to it.
 pub struct Win {
@@ -32,7 +31,6 @@ pub struct Win {
     /// These two spare the hot paths the test of whether a global has been set up.
     host: &'static Host,
     tables: &'static Tables,
-    pacer: Pacer,
     /// The group of the communicator, which the program may free before the window.
     group: Handle,
     posted: LastGroup,
@@ -51,7 +49,6 @@ impl Win {
             handle,
             host: host(),
             tables: predefined::tables(),
-            pacer: Pacer::new(),
             group,
             posted: LastGroup::new(),
             started: LastGroup::new(),
@@ -71,11 +68,6 @@ impl Win {
             std::hint::cold_path();
             rank == self.host.proc_null
         }
-    }
-
-    #[inline]
-    fn keep_host_moving(&self) {
-        self.pacer.count_completion();
     }
 }
 

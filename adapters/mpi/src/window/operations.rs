@@ -7,7 +7,7 @@ use super::transfer::{Local, Remote};
 use crate::error::Result;
 use crate::export::Large;
 use crate::handle::{HandlePlace, RawHandle};
-use crate::{fetch, request};
+use crate::{fetch, progress, request};
 
 /// Whether an operation brings data back to the origin.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Win {
                     .inspect_err(|_| drop(self.complete_locally(rank as usize)));
                 return made.map(|made| self.host.width.write(request, made));
             }
-            self.keep_host_moving();
+            progress::count_completion();
         }
         self.host.width.write(request, request::finished()?);
         Ok(())

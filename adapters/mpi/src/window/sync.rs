@@ -100,7 +100,7 @@ export_for_window!(
             return Ok(());
         }
         win.unlock(rank as usize)?;
-        win.keep_host_moving();
+        progress::count_completion();
         Ok(())
     }
 
@@ -112,7 +112,7 @@ export_for_window!(
     /// Closes it.
     fn Win_unlock_all(win: &'static Win) -> Result<()> {
         win.unlock_all()?;
-        win.keep_host_moving();
+        progress::count_completion();
         Ok(())
     }
 
@@ -120,17 +120,17 @@ export_for_window!(
     fn Win_flush(rank: c_int, win: &'static Win) -> Result<()> {
         if !win.is_null_rank(rank) {
             win.flush(rank as usize)?;
-            win.keep_host_moving();
+            progress::count_completion();
         }
         Ok(())
     } unless {
-        win.quick_flush(rank as usize, true) && win.pacer.count_quickly()
+        win.quick_flush(rank as usize, true).then(progress::count_completion).is_some()
     }
 
     /// Completes operations at every target.
     fn Win_flush_all(win: &'static Win) -> Result<()> {
         win.flush_all()?;
-        win.keep_host_moving();
+        progress::count_completion();
         Ok(())
     }
 
@@ -138,24 +138,24 @@ export_for_window!(
     fn Win_flush_local(rank: c_int, win: &'static Win) -> Result<()> {
         if !win.is_null_rank(rank) {
             win.flush_local(rank as usize)?;
-            win.keep_host_moving();
+            progress::count_completion();
         }
         Ok(())
     } unless {
-        win.quick_flush(rank as usize, false) && win.pacer.count_quickly()
+        win.quick_flush(rank as usize, false).then(progress::count_completion).is_some()
     }
 
     /// Completes operations on every target, here at the origin.
     fn Win_flush_local_all(win: &'static Win) -> Result<()> {
         win.flush_local_all()?;
-        win.keep_host_moving();
+        progress::count_completion();
         Ok(())
     }
 
     /// Orders this rank's loads and stores against other ranks' operations.
     fn Win_sync(win: &'static Win) -> Result<()> {
         win.sync()?;
-        win.keep_host_moving();
+        progress::count_completion();
         Ok(())
     }
 );

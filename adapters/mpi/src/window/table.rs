@@ -47,7 +47,7 @@ struct Vacancies {
     fresh: usize,
 }
 
-static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies { recycled: VecDeque::new(), fresh: 0 });
+static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies { recycled: VecDeque::new(), fresh: 1 });
 
 #[inline]
 fn slot(handle: usize) -> &'static Slot {
@@ -64,11 +64,12 @@ pub fn is_ours(raw: RawHandle) -> bool {
 pub fn find(raw: RawHandle) -> Option<&'static Win> {
     let slot = slot(raw.0);
     // Pairs with the Release store in `Reservation::fill`, which publishes the window.
-    if raw.0 as u32 != slot.handle.load(Ordering::Acquire) || raw.0 as u32 == 0 {
+    if raw.0 as u32 != slot.handle.load(Ordering::Acquire) {
         return None;
     }
-    // SAFETY: a slot with a handle holds that window. MPI forbids freeing one that is in use.
-    Some(unsafe { &*slot.win.load(Ordering::Relaxed) })
+    // SAFETY: a slot with a handle holds that window, and MPI forbids freeing one that is in use. Only 0
+    // matches an empty slot, and it leads to the first, which is never filled.
+    unsafe { slot.win.load(Ordering::Relaxed).as_ref() }
 }
 
 /// Reports that `MPI_{call}` got a handle of farside's that [`find`] does not know. Open MPI would
@@ -92,7 +93,10 @@ impl Reservation {
             return Ok(Self(Handle(TAG | (vacancies.fresh - 1) << 1)));
         }
         vacancies.recycled.pop_front().map(Self).ok_or_else(|| {
-            Error::new(ErrorClass::NoMem, format_args!("the limit of {SLOTS} windows is reached"))
+            Error::new(
+                ErrorClass::NoMem,
+                format_args!("the limit of {} windows is reached", SLOTS - 1),
+            )
         })
     }
 
@@ -174,6 +178,12 @@ mod tests {
         let handles: Vec<_> = (0..8000).map(|_| Reservation::new().unwrap().0).collect();
         assert!(handles.iter().all(|&handle| is_ours(handle.into())));
         assert!(!handles[1..].contains(&handles[0]));
+    }
+
+    #[test]
+    fn no_window_has_the_slot_of_the_null_handle() {
+        assert!(!ptr::eq(slot(Reservation::new().unwrap().0.0), slot(0)));
+        assert!(find(RawHandle(0)).is_none());
     }
 
     #[test]

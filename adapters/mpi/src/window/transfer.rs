@@ -8,6 +8,7 @@
 //! [`farside::raw`] below rely on.
 
 use std::ffi::c_int;
+use std::hint::cold_path;
 
 use farside::raw::{self, Buffer, Element, Op, Target};
 
@@ -49,7 +50,11 @@ impl Win {
             && target.count >> SHORT_PATH_BITS == 0
             && !local.address.is_null()
             && target.rank >= 0;
-        if suits { self.tables.dense(target.datatype, local.datatype) } else { None }
+        if suits && let Some(dense) = self.tables.dense(target.datatype, local.datatype) {
+            return Some(dense);
+        }
+        cold_path();
+        None
     }
 
     #[inline(always)]
