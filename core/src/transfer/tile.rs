@@ -86,11 +86,15 @@ unsafe fn copy_tiles(Move { to, from, len, count }: Move, runs: u64, steps: [i64
     let across = |side: Blocks, stride, index| Blocks { start: side.at(index), stride };
     let row = |index| (across(to, steps[0], index), across(from, steps[1], index));
     macro_rules! tiles {
-        ($len:expr) => {
-            for (to, from) in (0..count).map(row) {
-                (0..SIDE).for_each(|run| apply::copy(to.pointer(run), from.pointer(run), $len));
+        ($len:expr) => {{
+            let copy = |(to, from): (Blocks, Blocks), run| apply::copy(to.pointer(run), from.pointer(run), $len);
+            // Stores fetch their cache lines together only if each is to another line than the last.
+            let turned = if steps[0] == $len { count - count % SIDE } else { 0 };
+            for top in (0..turned).step_by(SIDE as usize) {
+                (0..SIDE).for_each(|run| (0..SIDE).for_each(|index| copy(row(top + index), run)));
             }
-        };
+            (turned..count).for_each(|index| (0..SIDE).for_each(|run| copy(row(index), run)));
+        }};
     }
     // SAFETY: the promise made to `Tiler::copy`, for each of the runs.
     unsafe {
