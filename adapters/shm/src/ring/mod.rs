@@ -9,6 +9,7 @@ mod inbound;
 mod outbound;
 mod progress;
 mod serve;
+mod stream;
 
 pub(crate) use inbound::{Inbound, Inbox, quiesce, serve, settle};
 pub(crate) use outbound::{Outbound, Sender, send_batches};
@@ -47,6 +48,8 @@ enum Contents {
     Bulk,
     /// An [`Order`].
     Order,
+    /// Bytes that are only to be read, so that the origin can time their way.
+    Probe,
     /// Its server could not do the work. For a batch, the bytes give the reason.
     Failed,
 }
@@ -59,6 +62,8 @@ impl State {
     // A slot that has never been used is neither, whatever the batch numbers wrap to.
     const POSTED: u64 = 1 << 30;
     const SERVED: u64 = 1 << 31;
+    /// Asks that long replies be [streamed](stream).
+    const STREAMED: u64 = 1 << 27;
 
     #[inline(always)]
     const fn posted(batch: u32, contents: Contents, len: usize) -> Self {
@@ -70,6 +75,16 @@ impl State {
         Self(Self::posted(batch, contents, len).0 | Self::SERVED)
     }
 
+    #[inline(always)]
+    const fn streamed(self, streamed: bool) -> Self {
+        Self(self.0 | (streamed as u64 * Self::STREAMED))
+    }
+
+    #[inline(always)]
+    const fn is_streamed(self) -> bool {
+        self.0 & Self::STREAMED != 0
+    }
+
     /// Whether the turn and the batch are `other`'s.
     #[inline(always)]
     const fn is_at(self, other: Self) -> bool {
@@ -78,10 +93,11 @@ impl State {
 
     #[inline(always)]
     const fn contents(self) -> Contents {
-        match self.0 >> 24 & 3 {
+        match self.0 >> 24 & 7 {
             0 => Contents::Batch,
             1 => Contents::Bulk,
             2 => Contents::Order,
+            3 => Contents::Probe,
             _ => Contents::Failed,
         }
     }
@@ -120,20 +136,20 @@ impl Slot {
         State(self.state.load(Acquire))
     }
 
-    /// Takes the first `len` bytes of `from`.
+    /// Takes the first `len` bytes of `from`, which if they are many may be `streamed`.
     ///
     /// # Safety
     ///
     /// The slot is the caller's.
     #[inline(always)]
-    unsafe fn write(&self, from: &[u8], len: usize) {
+    unsafe fn write(&self, from: &Buffer, len: usize, streamed: bool) {
         // SAFETY: the caller's promise.
-        let (inline, body) = unsafe { (&mut *self.inline.get(), &mut (*self.body.get()).0) };
-        match from.first_chunk() {
-            _ if len == 0 => {}
-            Some(line) if len <= INLINE => *inline = *line,
-            _ if len <= INLINE => inline[..len].copy_from_slice(&from[..len]),
-            _ => body[..len].copy_from_slice(&from[..len]),
+        let (inline, body) = unsafe { (&mut *self.inline.get(), &mut *self.body.get()) };
+        match len {
+            0 => {}
+            1..=INLINE => inline.copy_from_slice(&from.0[..INLINE]),
+            stream::LEAST.. if streamed => stream::copy(body, from, len),
+            _ => body.0[..len].copy_from_slice(&from.0[..len]),
         }
     }
 

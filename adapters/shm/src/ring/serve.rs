@@ -47,11 +47,16 @@ impl Lane {
         );
         // SAFETY: the state and the claim give this thread the slot and the scratch buffers.
         let (contents, len) = unsafe {
+            let scratch = &mut *self.scratch.get();
             match state.contents() {
                 Contents::Order => (reach.obey(slot), 0),
-                contents => match reach.run(slot, state, &mut *self.scratch.get()) {
+                Contents::Probe => {
+                    slot.read(&mut scratch[0], state.len());
+                    (Contents::Probe, 0)
+                }
+                contents => match reach.run(slot, state, scratch) {
                     Ok(len) => (contents, len),
-                    Err(error) => (Contents::Failed, write_failure(slot, &error)),
+                    Err(error) => (Contents::Failed, write_failure(slot, &error, &mut scratch[0])),
                 },
             }
         };
@@ -73,13 +78,14 @@ impl Reach<'_> {
         [requests, answers]: &mut [Buffer; 2],
     ) -> Result<usize> {
         let (len, bulk) = (state.len(), state.contents() == Contents::Bulk);
+        let answers_in_place = bulk && len <= INLINE && !state.is_streamed();
         // SAFETY: the slot is the caller's.
         let (requests, answers) = unsafe {
             if bulk && len > INLINE {
                 (&mut *slot.body.get(), answers)
             } else {
                 slot.read(requests, len);
-                (requests, if bulk { &mut *slot.body.get() } else { answers })
+                (requests, if answers_in_place { &mut *slot.body.get() } else { answers })
             }
         };
         let (requests, mut replies) = (&requests.0[..len], Writer::new(&mut answers.0, 0));
@@ -98,8 +104,8 @@ impl Reach<'_> {
             match written {
                 0 => {}
                 1..=INLINE => slot.write_inline(answers),
-                _ if bulk && len <= INLINE => {}
-                _ => slot.write(&answers.0, written),
+                _ if answers_in_place => {}
+                _ => slot.write(answers, written, state.is_streamed()),
             }
         }
         Ok(written)
@@ -122,12 +128,13 @@ impl Reach<'_> {
 
 /// Leaves an error's class and message in a slot that is the caller's, and returns their length.
 #[cold]
-unsafe fn write_failure(slot: &Slot, error: &Error) -> usize {
-    let mut bytes = [&[error.class() as u8], error.to_string().as_bytes()].concat();
-    bytes.truncate(BODY);
+unsafe fn write_failure(slot: &Slot, error: &Error, buffer: &mut Buffer) -> usize {
+    let bytes = [&[error.class() as u8], error.to_string().as_bytes()].concat();
+    let len = bytes.len().min(BODY);
+    buffer.0[..len].copy_from_slice(&bytes[..len]);
     // SAFETY: the slot is the caller's.
-    unsafe { slot.write(&bytes, bytes.len()) };
-    bytes.len()
+    unsafe { slot.write(buffer, len, false) };
+    len
 }
 
 /// The error that [`write_failure`] left.

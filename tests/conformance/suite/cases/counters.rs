@@ -46,8 +46,8 @@ fn routes(world: &World) -> [&'static str; 4] {
 fn an_operation_is_counted_once_on_its_route(world: &World, flavor: Flavor) -> Result {
     const LONG: usize = 1 << 20;
     let ((mut window, parts), right) = (flavor.window::<u8>(world, LONG)?, world.right());
-    // In between, the route depends on whether the target has been answering.
-    for len in [1, 4096, LONG] {
+    // In between, the route depends on whether the target has been answering, and on which is faster.
+    for len in [1, 2048, LONG] {
         let counted = rise(world, routes(world), || {
             Ok(window.fence(|epoch| epoch.put(&vec![1; len], right, parts.at(right, 0)))?)
         })?;

@@ -9,6 +9,9 @@ use crate::harness::{Board, Bytes, Case, Flavor, NONE, Result, Target, World, no
 pub fn cases() -> Vec<Case> {
     vec![
         Case::each(Flavor::ALL, every_length_arrives_whole_and_touches_nothing_else),
+        Case::each(&[Flavor::Create, Flavor::Dynamic], repeats_arrive_whichever_way_they_take)
+            .at(&[2])
+            .within_a_node(),
         Case::each(Flavor::TYPED, a_flushed_put_is_in_a_busy_targets_memory).at(&[2, 3]),
         Case::each(Flavor::TYPED, an_origin_buffer_is_free_when_the_call_returns),
         Case::each(Flavor::TYPED, thousands_of_fetches_travel_together),
@@ -141,6 +144,27 @@ fn an_empty_operation_does_nothing(world: &World, flavor: Flavor) -> Result {
     })?;
     assert_eq!(*parts.local(&mut window)?, [0, 5]);
     Ok(())
+}
+
+/// A ring tries each of its ways in turn, and now and then probes between two operations.
+fn repeats_arrive_whichever_way_they_take(world: &World, flavor: Flavor) -> Result {
+    let (window, parts) = flavor.window::<u8>(world, 80_000)?;
+    world.with_target(Target::Listening, || {
+        window.lock(Exclusive, 0, |epoch| {
+            for (turn, len) in [1100, 2400, 9000, 20_001, 70_000].repeat(12).into_iter().enumerate()
+            {
+                let (data, at) = (noise(turn, 2 * len), parts.at(0, turn));
+                let ((first, second), mut seen) = (data.split_at(len), vec![0; 2 * len]);
+                epoch.put(first, 0, at)?;
+                epoch.flush(0)?;
+                epoch.get_accumulate(second, &mut seen[..len], Op::Replace, 0, at)?;
+                epoch.flush(0)?;
+                epoch.get(&mut seen[len..], 0, at)?;
+                same(&seen, &data, "what came back");
+            }
+            Ok(())
+        })
+    })
 }
 
 fn a_layout_may_have_a_million_blocks(world: &World, flavor: Flavor) -> Result {

@@ -117,15 +117,18 @@ fn the_progress_thread_is_woken() {
 }
 
 fn the_target_shares_a_long_copy() {
-    put_to_a_listener(LONG);
+    put_to_a_listener(LONG, 0);
 }
 
 fn a_bulk_put_is_served_in_place() {
-    put_to_a_listener(BULK);
+    // So many go by the cross-memory calls before the ring has its turn.
+    put_to_a_listener(BULK, 3);
 }
 
-fn put_to_a_listener(len: u64) {
+fn put_to_a_listener(len: u64, earlier: usize) {
     let (memory, _, part) = ring(len, false);
+    within(1, || (0..earlier).try_for_each(|_| put_ones(part, len))).unwrap();
+    memory.write(0);
     let origin = || {
         put_ones(part, len).unwrap();
         assert_eq!(memory.read(), 1, "broken: the put is complete");

@@ -47,6 +47,7 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
+        self.probe_if_due()?;
         if self.is_long(&piece) {
             // SAFETY: the promise made to `send`.
             return unsafe { self.send_long(window, rank, action, piece, first) };
@@ -79,7 +80,7 @@ impl End {
             return;
         }
         // SAFETY: a batch is begun only while a slot is free, and that is the origin's.
-        unsafe { slot.write(&self.batch.0, len) };
+        unsafe { slot.write(&self.batch, len, self.streams()) };
         self.pass(Contents::Batch, len);
         (self.filled, self.reply_room) = (0, 0);
     }
@@ -87,8 +88,8 @@ impl End {
     #[inline(always)]
     pub(super) fn pass(&mut self, contents: Contents, len: usize) {
         let batch = self.oldest.wrapping_add(self.posted as u32);
-        self.slot(self.posted).pass(State::posted(batch, contents, len));
-
+        self.slot(self.posted).pass(State::posted(batch, contents, len).streamed(self.streams()));
+        self.finding.count(len);
         self.blocks[(self.oldest_slot + self.posted) % SLOTS] =
             std::mem::take(&mut self.filled_blocks);
         self.posted += 1;
@@ -121,6 +122,7 @@ impl End {
             if state.contents() == Contents::Failed {
                 return Err(read_failure(replies));
             }
+            self.finding.count(replies.len());
             let refusals = &mut self.refusals;
             self.engine.receive(replies, &Recorder, |window, notice| {
                 if let Notice::Refused(refusal) = notice
@@ -135,8 +137,15 @@ impl End {
         outcome.inspect_err(|error| self.break_off(error))
     }
 
+    /// Waits for the only slot that is posted, which brings no replies. A failure breaks the lane.
+    pub(super) fn await_only(&mut self) -> Result<Contents> {
+        let answer = self.await_oldest().inspect_err(|error| self.break_off(error))?;
+        self.advance();
+        Ok(answer.contents())
+    }
+
     #[inline(always)]
-    pub(super) fn advance(&mut self) {
+    fn advance(&mut self) {
         self.oldest = self.oldest.wrapping_add(1);
         self.posted -= 1;
         if self.posted + self.filled != 0 {
@@ -145,7 +154,7 @@ impl End {
     }
 
     #[cold]
-    pub(super) fn break_off(&mut self, error: &Error) {
+    fn break_off(&mut self, error: &Error) {
         // Withdraw what is posted, or the target would apply it after its epoch has ended. The
         // claim is refused only if its holder has died.
         let _claim = self.lane.turn.0.claim.lock(self.pid);

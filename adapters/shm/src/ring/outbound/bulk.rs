@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use farside_core::engine::Batch;
-use farside_core::transfer::{Action, Piece};
+use farside_core::transfer::{Action, Kind, Piece};
 use farside_core::window::Handle;
 use farside_core::wire::Writer;
 
@@ -16,8 +16,8 @@ use crate::{Result, wait};
 /// no block is. Below them a copy to another core's cache is slow, or a batch too small.
 pub(super) const BULK: u64 = 2 << 10 | 256;
 const ALWAYS_BULK: u64 = 8 << 10;
-/// From this length one copy by the kernel may beat two through the ring. If the target is not
-/// listening, it does for any block longer than a batch.
+/// From this length a copy is left to the kernel where a [`Race`] would not tell: in a crowd. If the target
+/// is not listening, so is any that is longer than a batch.
 const LONG: u64 = 128 << 10;
 /// The most bytes that go one way before the choice is made again.
 const SLICE: u64 = 8 << 20;
@@ -25,15 +25,24 @@ const SLICE: u64 = 8 << 20;
 /// Which of the two ways is faster depends on the machine, on where the two ranks run just now, and on
 /// whether the data fits their caches. So both are tried now and then, for each class of lengths.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Race {
+struct Race {
     turns: u8,
     /// The least time for a byte, by the kernel and by the ring, in the latest trial.
     best: [f32; 2],
 }
 
+/// A race for puts and one for gets, for each power of two up to a slice.
+#[derive(Default)]
+pub(super) struct Races([[Race; (SLICE / BULK).ilog2() as usize + 2]; 2]);
+
+impl Races {
+    fn of(&mut self, kind: Kind, len: u64) -> &mut Race {
+        let class = len.clamp(BULK, SLICE).ilog2() - BULK.ilog2();
+        &mut self.0[usize::from(kind.fetches())][class as usize]
+    }
+}
+
 impl Race {
-    /// One for each factor of four.
-    pub(super) const CLASSES: usize = 6;
     /// A way's first turn finds the caches as the other left them.
     const TRIES: u8 = 3;
 
@@ -67,28 +76,36 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
-        let long = if self.experience.is_listening() { LONG } else { BODY as u64 };
+        let is_listening = self.experience.is_listening();
+        let races = is_listening && !wait::is_crowded();
+        let long = if is_listening { LONG } else { BODY as u64 };
         // SAFETY: the promise made to `send`.
         unsafe {
-            if piece.len < long || action.kind.is_atomic() || self.target.cross_memory().is_err() {
+            if action.kind.is_atomic()
+                || (!races && piece.len < long)
+                || self.target.cross_memory().is_err()
+            {
                 return self.send_in_bulk(window, action, piece, first);
             }
-            let class = ((piece.bytes() / LONG).max(1).ilog2() as usize / 2).min(Race::CLASSES - 1);
             let mut cutter = piece.cut(1);
             while let Some(slice) = cutter.take(SLICE) {
-                let races = self.experience.is_listening() && !wait::is_crowded();
-                let (by_ring, is_trial) =
-                    if races { self.races[class].next() } else { (false, false) };
+                let races = races && self.experience.is_listening();
+                let (by_ring, is_trial) = if races {
+                    self.races.of(action.kind, piece.len).next()
+                } else {
+                    (false, false)
+                };
                 let began = is_trial.then(Instant::now);
                 if by_ring {
                     self.send_in_bulk(window, action, slice, first)?;
                 } else {
                     stats::CROSS_MEMORY.add(first.into());
-                    self.copy_blocks(window, rank, action.kind, &slice)?;
+                    self.copy_blocks(window, rank, action, &slice)?;
                 }
                 if let Some(began) = began {
                     self.drain()?;
-                    let best = &mut self.races[class].best[usize::from(by_ring)];
+                    let best =
+                        &mut self.races.of(action.kind, piece.len).best[usize::from(by_ring)];
                     *best = best.min(began.elapsed().as_secs_f32() / slice.bytes() as f32);
                 }
                 first = false;
@@ -97,7 +114,8 @@ impl End {
         Ok(())
     }
 
-    /// Posts a piece in batches of its own, whose operands are copied straight to their slots.
+    /// Posts a piece in batches of its own, whose operands go straight to their slots unless they are
+    /// streamed.
     unsafe fn send_in_bulk(
         &mut self,
         window: Handle,
@@ -118,17 +136,19 @@ impl End {
         let mut cutter = piece.cut(action.unit());
         while cutter.next_byte().is_some() {
             let (slot, blocks) = (self.slot(self.posted), cutter.blocks_left());
+            let in_place = action.operands() != 0 && !self.streams();
             // SAFETY: unless all are posted, that slot is the origin's. The rest is the promise made to
             // `send`.
             let len = (self.posted != SLOTS).then(|| unsafe {
-                let buffer =
-                    if action.operands() == 0 { &mut self.batch } else { &mut *slot.body.get() };
+                let buffer = if in_place { &mut *slot.body.get() } else { &mut self.batch };
                 let mut batch =
                     Batch { requests: Writer::new(&mut buffer.0[..room], 0), reply_room: 0 };
                 self.engine.send(&mut batch, window, action, &mut cutter, first, &Recorder);
                 let len = batch.requests.written();
                 if len <= INLINE {
                     slot.write_inline(buffer);
+                } else if !in_place {
+                    slot.write(buffer, len, true);
                 }
                 len
             });

@@ -1,14 +1,14 @@
-//! Copies long blocks with the cross-memory calls, half of each by the target if it is listening.
+//! Copies long blocks with the cross-memory calls. A listening target copies half of a longer one.
 
 use farside_core::Error as Refusal;
-use farside_core::transfer::{Kind, Piece};
+use farside_core::transfer::{Action, Kind, Piece};
 use farside_core::window::Handle;
 
 use super::End;
-use crate::Result;
 use crate::cross_memory::{self, Direction};
 use crate::exposure::Entry;
-use crate::ring::{Contents, Order};
+use crate::ring::{BODY, Contents, Order};
+use crate::{KERNELS, Result};
 
 impl End {
     /// Puts or gets long blocks with the cross-memory calls.
@@ -16,9 +16,10 @@ impl End {
         &mut self,
         window: Handle,
         rank: usize,
-        kind: Kind,
+        action: Action,
         piece: &Piece,
     ) -> Result<()> {
+        let kind = action.kind;
         self.drain()?;
         // While this is held, the target keeps whatever is found in its window below.
         let _copying = self.lane.copying.0.lock(self.pid)?;
@@ -32,6 +33,16 @@ impl End {
             {
                 return Err(Refusal::NotAttached { kind, address, rank }.into());
             }
+        }
+        if piece.len < BODY as u64 {
+            let (kernel, gather) = (KERNELS.find(action)?, self.gather.get_mut());
+            // SAFETY: the target's blocks were checked above or at the caller, who vouches for the rest.
+            // Even after a failure, no block stays behind.
+            return unsafe {
+                let applied =
+                    gather.apply(self.target, action, kernel, &piece.shifted(entry.address()));
+                applied.and(gather.finish(self.target.pid()))
+            };
         }
         let local = if kind == Kind::Put { piece.origin } else { piece.result };
         (0..piece.count).try_for_each(|i| {
@@ -60,10 +71,9 @@ impl End {
         // SAFETY: the caller vouches for both blocks.
         let first = unsafe { cross_memory::copy(pid, direction, whole.origin, whole.target, half) };
         // Even after a failure: the target may be at work on the origin's buffer.
-        let answer = self.await_oldest().inspect_err(|error| self.break_off(error))?;
-        self.advance();
+        let answer = self.await_only()?;
         first?;
-        if answer.contents() == Contents::Failed {
+        if answer == Contents::Failed {
             // SAFETY: as above.
             unsafe { cross_memory::copy(pid, direction, rest.origin, rest.target, rest.len)? };
         }

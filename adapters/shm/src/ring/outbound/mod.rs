@@ -3,6 +3,7 @@
 mod batches;
 mod bulk;
 mod long_copy;
+mod probe;
 mod takeover;
 
 use std::cell::{RefCell, UnsafeCell};
@@ -16,7 +17,8 @@ use farside_core::transfer::{Action, List, Piece};
 use farside_core::window::Handle;
 use farside_core::wire::Refused;
 
-use self::bulk::{BULK, Race};
+use self::bulk::{BULK, Races};
+use self::probe::Finding;
 use self::takeover::Experience;
 use super::{BODY, Buffer, Lane, MAX_LANES, Registry, SLOTS};
 use crate::cross_memory::Gather;
@@ -64,7 +66,8 @@ struct End {
     replies: Buffer,
     /// The blocks in each posted batch, which decide what standing in for the target would cost.
     blocks: [u32; SLOTS],
-    races: [Race; Race::CLASSES],
+    races: Races,
+    finding: Finding,
     experience: Experience,
     gather: RefCell<Gather>,
     /// The first refusal on each window, until a call on that window reports it.
@@ -115,7 +118,8 @@ impl Outbound {
             batch: Buffer([0; BODY]),
             replies: Buffer([0; BODY]),
             blocks: [0; SLOTS],
-            races: Default::default(),
+            races: Races::default(),
+            finding: Finding::NONE,
             experience: Experience::NONE,
             gather: RefCell::default(),
             refusals: Vec::new(),
@@ -185,6 +189,7 @@ impl Outbound {
         let end = &mut *sender.end;
         if remotely || end.engine.fetching() != 0 {
             end.drain()?;
+            end.probe_if_due()?;
         }
         let outcome = end.report(window, rank);
         let idle = end.filled + end.posted == 0 && end.refusals.is_empty() && end.broken.is_none();
