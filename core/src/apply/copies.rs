@@ -50,7 +50,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         }
         if len > 32 {
             return if len > 64 {
-                core::ptr::copy(from, to, len)
+                copy_long(to, from, len)
             } else {
                 halves::<32, 32>(to, from, len)
             };
@@ -64,6 +64,33 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
             2..4 => ends::<Raw<u16>>(to, from, len),
             4..8 => ends::<Raw<u32>>(to, from, len),
             _ => ends::<Raw<u64>>(to, from, len),
+        }
+    }
+}
+
+/// [`copy`] by the C library.
+///
+/// From just over 2 KiB that may use `rep movsb`, which on AMD's processors is up to 27 times slower if the
+/// destination lies a few bytes further into its page than the source does.
+#[inline(always)]
+unsafe fn copy_long(to: *mut u8, from: *const u8, len: usize) {
+    const PART: usize = 2 << 10;
+    #[cold]
+    #[inline(never)]
+    unsafe fn in_parts(to: *mut u8, from: *const u8, len: usize) {
+        for at in (0..len).step_by(PART) {
+            // SAFETY: each part lies inside the caller's ranges, and overwrites none that follows.
+            unsafe { core::ptr::copy(from.add(at), to.add(at), PART.min(len - at)) };
+        }
+    }
+    let forward = to.addr().wrapping_sub(from.addr());
+    let is_skewed = cfg!(target_arch = "x86_64") && (1..32).contains(&(forward % 4096));
+    // SAFETY: the promise made to `copy`.
+    unsafe {
+        if len > PART && is_skewed && forward >= len {
+            in_parts(to, from, len)
+        } else {
+            core::ptr::copy(from, to, len)
         }
     }
 }
@@ -181,7 +208,7 @@ pub(crate) unsafe fn copy_each(len: usize, blocks: impl Iterator<Item = (*mut u8
         49..=64 => each!(blocks, halves::<48, 16>, len),
         65..=96 => each!(blocks, halves::<64, 32>, len),
         97..=128 => each!(blocks, halves::<96, 32>, len),
-        _ => each!(blocks, <*mut u8>::copy_from, len),
+        _ => each!(blocks, copy_long, len),
     }
 }
 
@@ -220,7 +247,7 @@ pub(crate) unsafe fn copy_ragged(
                 blocks.for_each(|(to, from, len)| match len {
                     ..=64 => in_one!(zmm_reg, to, from, len),
                     65..=128 => halves::<64, 64>(to, from, len),
-                    _ => to.copy_from(from, len),
+                    _ => copy_long(to, from, len),
                 });
             }
             // Later code that uses only the low halves would otherwise be slow.

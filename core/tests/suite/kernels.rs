@@ -107,3 +107,18 @@ fn copies_of_every_short_length_may_overlap() {
         }
     }
 }
+
+#[test]
+fn long_copies_arrive_from_any_place_in_a_page_and_may_overlap() {
+    let original = Vec::from_iter((0..30_000).map(|at| (at % 251) as u8));
+    for len in [2048, 2049, 4096, 9001] {
+        for to in [0, 4096, 3 * 4096].into_iter().flat_map(|pages| pages..pages + 80) {
+            let (mut bytes, mut expected) = (original.clone(), original.clone());
+            expected.copy_within(40..40 + len, to);
+            let base = bytes.as_mut_ptr();
+            // SAFETY: both ranges end before the buffer does.
+            unsafe { apply::copy(base.add(to), base.add(40), len) };
+            assert!(bytes == expected, "{len} bytes from 40 to {to}");
+        }
+    }
+}
