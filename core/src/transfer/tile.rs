@@ -4,8 +4,10 @@
 use super::Blocks;
 use crate::apply;
 
-/// The runs in a tile, and the blocks of each.
+/// The runs in a tile.
 const SIDE: u64 = 8;
+/// The blocks of each, where they are copied run by run.
+const TALL: u64 = 64;
 
 /// `count` blocks of `len` bytes.
 #[derive(Clone, Copy, Default)]
@@ -86,27 +88,29 @@ unsafe fn copy_tiles(Move { to, from, len, count }: Move, runs: u64, steps: [i64
     let across = |side: Blocks, stride, index| Blocks { start: side.at(index), stride };
     let row = |index| (across(to, steps[0], index), across(from, steps[1], index));
     macro_rules! tiles {
-        ($len:expr) => {{
-            let copy = |(to, from): (Blocks, Blocks), run| apply::copy(to.pointer(run), from.pointer(run), $len);
-            // Stores fetch their cache lines together only if each is to another line than the last.
-            let turned = if steps[0] == $len { count - count % SIDE } else { 0 };
-            for top in (0..turned).step_by(SIDE as usize) {
-                (0..SIDE).for_each(|run| (0..SIDE).for_each(|index| copy(row(top + index), run)));
+        ($len:expr) => {
+            for (to, from) in (0..count).map(row) {
+                (0..SIDE).for_each(|run| apply::copy(to.pointer(run), from.pointer(run), $len));
             }
-            (turned..count).for_each(|index| (0..SIDE).for_each(|run| copy(row(index), run)));
-        }};
+        };
     }
+    // Stores fetch their cache lines together only if each is to another line than the last. But lines
+    // whose distance is a large power of two push each other out before the next run comes.
+    let by_runs = steps[0] == len as i64 && to.stride % 1024 != 0;
     // SAFETY: the promise made to `Tiler::copy`, for each of the runs.
     unsafe {
-        match (runs, len) {
-            (SIDE, 4) => tiles!(4),
-            (SIDE, 8) => tiles!(8),
-            (SIDE, 16) => tiles!(16),
+        match (runs, len, by_runs) {
+            (SIDE, 4, false) => tiles!(4),
+            (SIDE, 8, false) => tiles!(8),
+            (SIDE, 16, false) => tiles!(16),
             _ => {
-                let (tos, froms) = row(0);
-                for run in 0..runs {
-                    let (to, from) = (across(tos, to.stride, run), across(froms, from.stride, run));
-                    apply::copy_blocks(to, from, len, count);
+                for top in (0..count).step_by(TALL as usize) {
+                    let (tos, froms) = row(top);
+                    for run in 0..runs {
+                        let (to, from) =
+                            (across(tos, to.stride, run), across(froms, from.stride, run));
+                        apply::copy_blocks(to, from, len, TALL.min(count - top));
+                    }
                 }
             }
         }

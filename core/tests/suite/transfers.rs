@@ -168,6 +168,7 @@ fn a_matrix_is_transposed_whichever_side_turns_it() {
     for (element, rows, columns) in [
         (Element::I32, 70, 67),
         (Element::U64, 33, 40),
+        (Element::U64, 128, 70),
         (Element::U128, 45, 32),
         (Element::U16, 130, 131),
     ] {
