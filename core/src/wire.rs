@@ -137,6 +137,8 @@ pub enum Answer {
     Probed,
     /// Like `Granted`, to a guest that has passed the same writer before.
     GrantedAgain,
+    /// Nothing. It only moves the data that follows.
+    Filler,
 }
 
 /// Why a target refused a request.

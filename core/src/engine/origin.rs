@@ -354,6 +354,10 @@ impl<const FETCHES: usize> Origin<FETCHES> {
                     notify(window, Notice::Refused(Refused(reply, refusal)));
                     after = next;
                 }
+                Answer::Filler => {
+                    rest = after;
+                    continue;
+                }
                 Answer::Granted => notify(window, Notice::Granted),
                 Answer::Flushed => notify(window, Notice::Flushed),
                 Answer::GrantedAgain => notify(window, Notice::GrantedAgain),

@@ -19,6 +19,12 @@ use crate::window::{Handle, Storage};
 use crate::wire::{self, Answer, Reason, Refusal, Reply, Verb, Writer};
 use request::{Head, event, is_possible, parse};
 
+/// The bytes of replies that lead a get of at least `LONG` bytes. A kernel copies a write to the start of a
+/// page, and most buffers begin near the start of one too. With a lead of only a few bytes, its copies on
+/// AMD's processors take twice as long.
+const LEAD: u64 = 128;
+const LONG: u64 = 128 << 10;
+
 /// Why a request that is well formed cannot be met.
 type Unmet = (Reason, Refusal);
 
@@ -212,6 +218,10 @@ impl<S: Storage<Lock>> Session<S> {
                     replies.put(&reply(Answer::Skipped, 0));
                 } else {
                     if action.kind == Kind::Get {
+                        let fills = piece.len >= LONG && replies.room() > LEAD;
+                        for _ in 1..if fills { LEAD / size_of::<Reply>() as u64 } else { 0 } {
+                            replies.put(&reply(Answer::Filler, 0));
+                        }
                         replies.put(&reply(Answer::Data, piece.len as u32));
                     }
                     let rest = start..start.wrapping_add(piece.len);
