@@ -148,10 +148,11 @@ fn an_empty_operation_does_nothing(world: &World, flavor: Flavor) -> Result {
 
 /// A ring tries each of its ways in turn, and now and then probes between two operations.
 fn repeats_arrive_whichever_way_they_take(world: &World, flavor: Flavor) -> Result {
-    let (window, parts) = flavor.window::<u8>(world, 80_000)?;
+    let (window, parts) = flavor.window::<u8>(world, 150_000)?;
     world.with_target(Target::Listening, || {
         window.lock(Exclusive, 0, |epoch| {
-            for (turn, len) in [1100, 2400, 9000, 20_001, 70_000].repeat(12).into_iter().enumerate()
+            for (turn, len) in
+                [1100, 2400, 9000, 20_001, 140_000].repeat(12).into_iter().enumerate()
             {
                 let (data, at) = (noise(turn, 2 * len), parts.at(0, turn));
                 let ((first, second), mut seen) = (data.split_at(len), vec![0; 2 * len]);

@@ -17,28 +17,29 @@ use crate::{Result, wait};
 pub(super) const BULK: u64 = 2 << 10 | 256;
 const ALWAYS_BULK: u64 = 8 << 10;
 /// From this length a copy is left to the kernel where a [`Race`] would not tell: in a crowd. If the target
-/// is not listening, so is any that is longer than a batch.
+/// is not listening, so is any that is longer than a batch. An accumulate of this length fills the ring.
 const LONG: u64 = 128 << 10;
 /// The most bytes that go one way before the choice is made again.
 const SLICE: u64 = 8 << 20;
 
-/// Which of the two ways is faster depends on the machine, on where the two ranks run just now, and on
+/// Beside the ring as it is, a copy may go by the kernel, and an accumulate through the ring but streamed,
+/// which a full ring may favour where a [probe](super::probe) does not. Which way is faster depends on the machine, on where the two ranks run just now, and on
 /// whether the data fits their caches. So both are tried now and then, for each class of lengths.
 #[derive(Clone, Copy, Default)]
 struct Race {
     turns: u8,
-    /// The least time for a byte, by the kernel and by the ring, in the latest trial.
+    /// The least time for a byte, by the other way and by the ring, in the latest trial.
     best: [f32; 2],
 }
 
-/// A race for puts and one for gets, for each power of two up to a slice.
+/// A race for puts, one for gets and one for accumulates, for each power of two up to a slice.
 #[derive(Default)]
-pub(super) struct Races([[Race; (SLICE / BULK).ilog2() as usize + 2]; 2]);
+pub(super) struct Races([[Race; (SLICE / BULK).ilog2() as usize + 2]; 3]);
 
 impl Races {
     fn of(&mut self, kind: Kind, len: u64) -> &mut Race {
         let class = len.clamp(BULK, SLICE).ilog2() - BULK.ilog2();
-        &mut self.0[usize::from(kind.fetches())][class as usize]
+        &mut self.0[if kind.is_atomic() { 2 } else { usize::from(kind.fetches()) }][class as usize]
     }
 }
 
@@ -76,18 +77,20 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
-        let is_listening = self.experience.is_listening();
+        let (is_listening, is_atomic) = (self.experience.is_listening(), action.kind.is_atomic());
         let races = is_listening && !wait::is_crowded();
-        let long = if is_listening { LONG } else { BODY as u64 };
+        let has_other_way = if is_atomic {
+            races && piece.len >= LONG && !self.streams()
+        } else {
+            (races || piece.len >= if is_listening { LONG } else { BODY as u64 })
+                && self.target.cross_memory().is_ok()
+        };
         // SAFETY: the promise made to `send`.
         unsafe {
-            if action.kind.is_atomic()
-                || (!races && piece.len < long)
-                || self.target.cross_memory().is_err()
-            {
+            if !has_other_way {
                 return self.send_in_bulk(window, action, piece, first);
             }
-            let mut cutter = piece.cut(1);
+            let mut cutter = piece.cut(action.unit());
             while let Some(slice) = cutter.take(SLICE) {
                 let races = races && self.experience.is_listening();
                 let (by_ring, is_trial) = if races {
@@ -98,6 +101,8 @@ impl End {
                 let began = is_trial.then(Instant::now);
                 if by_ring {
                     self.send_in_bulk(window, action, slice, first)?;
+                } else if is_atomic {
+                    self.streaming(|end| end.send_in_bulk(window, action, slice, first))?;
                 } else {
                     stats::CROSS_MEMORY.add(first.into());
                     self.copy_blocks(window, rank, action, &slice)?;

@@ -42,6 +42,14 @@ impl End {
         self.finding.streaming_pays && self.experience.is_listening()
     }
 
+    /// Has `send` stream, whatever the last probe found.
+    pub(super) fn streaming<T>(&mut self, send: impl FnOnce(&mut Self) -> T) -> T {
+        let found = std::mem::replace(&mut self.finding.streaming_pays, true);
+        let outcome = send(self);
+        self.finding.streaming_pays = found;
+        outcome
+    }
+
     /// Probes if that is due, and then leaves the lane empty.
     #[inline(always)]
     pub(super) fn probe_if_due(&mut self) -> Result<()> {
