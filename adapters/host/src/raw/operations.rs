@@ -51,7 +51,7 @@ impl Window {
     /// Accumulates mapped elements, and fetches them if there is a `result`, if nothing stands in
     /// the way.
     #[inline(always)]
-    unsafe fn try_accumulate<const QUICK: bool>(
+    pub(crate) unsafe fn try_accumulate<const QUICK: bool>(
         &self,
         (origin, result): (*const u8, Option<*mut u8>),
         count: usize,
@@ -87,8 +87,9 @@ impl Window {
         }
     }
 
+    /// The same for a swap of an element that can be compared, of `size` bytes.
     #[inline(always)]
-    unsafe fn try_compare_and_swap<const QUICK: bool>(
+    pub(crate) unsafe fn try_compare_and_swap<const QUICK: bool>(
         &self,
         [origin, compare]: [*const u8; 2],
         result: *mut u8,

@@ -139,6 +139,38 @@ fn get_accumulate(
 }
 
 #[inline(always)]
+fn fetch_and_op(
+    origin: *const u8,
+    result: *mut u8,
+    datatype: TypeHandle,
+    at: Pointer,
+    op: OpHandle,
+    finish: Finish,
+) -> Result<()> {
+    #[inline(never)]
+    fn general(
+        buffers: [*const u8; 2],
+        datatype: TypeHandle,
+        at: Pointer,
+        op: OpHandle,
+        wait: bool,
+    ) -> Result<()> {
+        let [origin, result] = buffers.map(|buffer| Local(buffer, 1, datatype));
+        get_accumulate(origin, result, Global(at, 1, datatype), op, Finish { wait, counter: None })
+    }
+    let team = of(at)?;
+    if team.tables.is_sum(op.0)
+        && !origin.is_null()
+        && let Some(Dense { element, .. }) = team.dense(Local(result, 1, datatype), Global(at, 1, datatype))
+        // SAFETY: see the top of this file.
+        && unsafe { team.quick_fetch_and_add(origin, result, element, at) }
+    {
+        return paced(finish, Ok(()));
+    }
+    general([origin, result], datatype, at, op, finish.wait)
+}
+
+#[inline(always)]
 fn compare_and_swap(
     [origin, compare]: [*const u8; 2],
     result: *mut u8,
@@ -264,15 +296,13 @@ calls! {
     fn farside_fetch_and_op(
         origin: *const u8, result: *mut u8, datatype: TypeHandle, target: Pointer, op: OpHandle,
     ) -> Result<()> {
-        let [origin, result] = [origin, result].map(|buffer| Local(buffer, 1, datatype));
-        get_accumulate(origin, result, Global(target, 1, datatype), op, Finish::NOW)
+        fetch_and_op(origin, result, datatype, target, op, Finish::NOW)
     }
 
     fn farside_ifetch_and_op(
         origin: *const u8, result: *mut u8, datatype: TypeHandle, target: Pointer, op: OpHandle,
     ) -> Result<()> {
-        let [origin, result] = [origin, result].map(|buffer| Local(buffer, 1, datatype));
-        get_accumulate(origin, result, Global(target, 1, datatype), op, Finish::LATER)
+        fetch_and_op(origin, result, datatype, target, op, Finish::LATER)
     }
 
     fn farside_compare_and_swap(

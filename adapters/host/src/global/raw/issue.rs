@@ -7,7 +7,7 @@ use farside_shm::stats;
 use super::directory::Segment;
 use super::{Pointer, Refusal, Team, refusal};
 use crate::Result;
-use crate::raw::Window;
+use crate::raw::{Element, Window};
 
 /// What follows an operation.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +66,14 @@ impl Team {
     #[inline(always)]
     pub(super) unsafe fn mapped(&self, at: Pointer, bytes: usize) -> Option<*mut u8> {
         unsafe { self.glance(at) }?.address(at, bytes)
+    }
+
+    /// The window and the displacement of an element, if it is in range on every unit.
+    #[inline(always)]
+    pub(super) unsafe fn element(&self, at: Pointer, element: Element) -> Option<(&Window, i64)> {
+        let segment = unsafe { self.glance(at) }?;
+        at.fits(0, element.size() as u64, segment.size)
+            .then(|| (&segment.backing.window, segment.displacement(at)))
     }
 
     /// The segment that holds the `bounds`: a lowest byte, relative to `at`, and a span from there.

@@ -1,7 +1,7 @@
 //! The operations of a window, on global pointers.
 //!
 //! A contiguous put or get on mapped memory finishes inline: the search of the table, the range
-//! check and the copy. Everything else is checked against its segment and handed to the window.
+//! check and the copy. So does a fetching update of one element. Everything else is checked against its segment and handed to the window.
 
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
@@ -176,6 +176,49 @@ impl Team {
         at: Pointer,
         finish: Finish,
     ) -> Result<()> {
+        if count == 1
+            && finish.counter.is_none()
+            && let Some((window, disp)) = unsafe { self.element(at, element) }
+            && unsafe {
+                window.try_accumulate::<false>(
+                    (origin, Some(result)),
+                    1,
+                    (element, op),
+                    at.unit(),
+                    disp,
+                )
+            }
+        {
+            return Ok(());
+        }
+        unsafe { self.general_get_accumulate((origin, result), count, (element, op), at, finish) }
+    }
+
+    /// Does that for a sum of one element, if it is [quick](Window::quick_sum), and says whether it did.
+    #[inline(always)]
+    pub unsafe fn quick_fetch_and_add(
+        &self,
+        origin: *const u8,
+        result: *mut u8,
+        element: Element,
+        at: Pointer,
+    ) -> bool {
+        unsafe {
+            self.element(at, element).is_some_and(|(window, disp)| {
+                window.quick_sum(origin, Some(result), element, at.unit(), disp)
+            })
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn general_get_accumulate(
+        &self,
+        (origin, result): (*const u8, *mut u8),
+        count: usize,
+        (element, op): (Element, Op),
+        at: Pointer,
+        finish: Finish,
+    ) -> Result<()> {
         unsafe {
             self.operate(
                 Kind::GetAccumulate,
@@ -196,6 +239,34 @@ impl Team {
         &self,
         origin: *const u8,
         compare: *const u8,
+        result: *mut u8,
+        element: Element,
+        at: Pointer,
+        finish: Finish,
+    ) -> Result<()> {
+        let operands = [origin, compare];
+        if finish.counter.is_none()
+            && element.is_comparable()
+            && let Some((window, disp)) = unsafe { self.element(at, element) }
+            && unsafe {
+                window.try_compare_and_swap::<false>(
+                    operands,
+                    result,
+                    element.size(),
+                    at.unit(),
+                    disp,
+                )
+            }
+        {
+            return Ok(());
+        }
+        unsafe { self.general_compare_and_swap(operands, result, element, at, finish) }
+    }
+
+    #[inline(never)]
+    unsafe fn general_compare_and_swap(
+        &self,
+        [origin, compare]: [*const u8; 2],
         result: *mut u8,
         element: Element,
         at: Pointer,
