@@ -38,7 +38,7 @@ def panel(axes: Axes, report: WideReport, rows: list[Row]) -> None:
     medians = report.scores.medians
     for contender in CONTENDERS:
         keys = (Key(report.suite, name, contender) for name in sizes)
-        placed = filter(report.results.placed, keys)
+        placed = (key for key in keys if key in medians and report.results.placed(key))
         if points := [(sizes[key.name], medians[key]) for key in placed]:
             _, color = STYLES[contender.name]
             ours = contender.is_farside
