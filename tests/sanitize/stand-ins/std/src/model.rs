@@ -25,6 +25,9 @@ const DESCRIPTORS: i32 = 24;
 const STACK: usize = 1 << 18;
 /// A thread that has napped this often waits for something that will never happen.
 const NAPS: u32 = 40;
+/// loom also tries the orders in which two threads that nap take turns for ever, and the one that they
+/// wait for has none. After so many naps, the rest of an execution is scheduled fairly.
+const UNFAIR_NAPS: u32 = 8;
 
 /// A byte's name in all processes: its file's inode and its offset, or else 0 and its address.
 type Place = (u64, usize);
@@ -218,12 +221,16 @@ pub(crate) fn wake(word: Option<usize>) -> usize {
 
 /// Lets the other threads run, as a thread must that waits for one of them.
 pub fn nap() {
-    with(|world| {
+    let naps = with(|world| {
         let thread = world.thread();
         thread.naps += 1;
         thread.memory.move_on();
-        assert!(thread.naps < NAPS, "deadlock: a thread polls for ever");
+        thread.naps
     });
+    assert!(naps < NAPS, "deadlock: a thread polls for ever");
+    if naps == UNFAIR_NAPS {
+        loom::skip_branch();
+    }
     switching(loom::thread::yield_now);
 }
 
