@@ -1,7 +1,8 @@
 //! The operations of a window, on global pointers.
 //!
 //! A contiguous put or get on mapped memory finishes inline: the search of the table, the range
-//! check and the copy. So does a fetching update of one element. Everything else is checked against its segment and handed to the window.
+//! check and the copy. So does a fetching update of one element. Everything else is checked against
+//! its segment and handed to the window.
 
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;

@@ -23,8 +23,9 @@ const LONG: u64 = 128 << 10;
 const SLICE: u64 = 8 << 20;
 
 /// Beside the ring as it is, a copy may go by the kernel, and an accumulate through the ring but streamed,
-/// which a full ring may favour where a [probe](super::probe) does not. Which way is faster depends on the machine, on where the two ranks run just now, and on
-/// whether the data fits their caches. So both are tried now and then, for each class of lengths.
+/// which a full ring may favour where a [probe](super::probe) does not. Which way is faster depends on the
+/// machine, on where the two ranks run just now, and on whether the data fits their caches. So both are
+/// tried now and then, for each class of lengths.
 #[derive(Clone, Copy, Default)]
 struct Race {
     turns: u8,
