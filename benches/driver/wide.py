@@ -67,7 +67,8 @@ class Cell:
     def awaits_a_put(self) -> bool:
         """Whether a turn only puts, and ends when the target has said that the data is there."""
         waits = self.sync not in TRIPS and not self.sync.startswith("flush-local")
-        return self.verb in ("put", "rput", "visit") and waits and self.settings.get("who") != "self"
+        remote = self.settings.get("who") != "self"
+        return self.verb in ("put", "rput", "visit") and waits and remote
 
     @property
     def is_costly(self) -> bool:
