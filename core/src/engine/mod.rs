@@ -9,6 +9,7 @@
 //! the origin sends it again on the grant. So a waiting lock stalls no link and fills no buffer.
 
 mod batch;
+mod claim;
 mod exposed;
 mod locks;
 mod origin;
@@ -17,6 +18,7 @@ mod stream;
 mod target;
 
 pub use batch::{Batch, Control};
+pub use claim::{Carrier, Claim, Standing};
 pub use exposed::{Exposed, Windows};
 pub use locks::Lock;
 pub use origin::{Notice, Origin};

@@ -8,6 +8,7 @@ mod short;
 mod simulator;
 mod support;
 
+mod claims;
 mod collective;
 mod engines;
 mod epochs;

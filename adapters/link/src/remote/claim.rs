@@ -1,7 +1,6 @@
-//! A lock on a remote part, which is asked for only when data can ride behind it.
+//! Carries the core's [claim](engine::Claim) to a lock on a remote part, and keeps its riders.
 //!
-//! Until the lock is held the first few operations are kept here, because the target drops them if
-//! the lock must wait. Any thread that polls moves a claim on, so none of that waits for a flush.
+//! Any thread that polls moves a claim on, so none of that waits for a flush.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,8 +8,8 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use farside_core::apply;
-use farside_core::engine::{Control, Notice, Outgoing, Pass, Sent};
-use farside_core::lock::{LockKind, Patience};
+use farside_core::engine::{self, Carrier, Control, Notice, Outgoing, Pass, Sent, Standing};
+use farside_core::lock::LockKind;
 use farside_core::observe::{Event, Observer};
 use farside_core::transfer::{Action, Blocks, Piece};
 use farside_shm::stats::Recorder;
@@ -40,42 +39,29 @@ const ROOM: (usize, usize) = (CAPACITY * 3 / 4, FETCHES / 2);
 static CLAIMS: Backlog<(Arc<Remote>, Option<ThreadId>)> = Backlog::new();
 
 #[derive(Default)]
-enum Phase {
-    #[default]
-    Free,
-    /// The target knows nothing of it yet.
-    Deferred(LockKind),
-    /// It has been sent, with the riders and this flush, and with the unlock or not.
-    Asked(u64, bool),
-    /// The target has dropped those. It is a guest if it has asked to overtake.
-    Queued {
-        since: Instant,
-        guest: bool,
-    },
-    /// It is held, and the riders or the unlock have yet to be sent.
-    Granted,
-    Held,
-    Refused(Error),
-}
-
-#[derive(Default)]
 pub(super) struct Claim {
-    phase: Phase,
+    state: engine::Claim,
+    riders: Riders,
     /// The thread that took the lock, unless a lock-all did.
     maker: Option<ThreadId>,
-    unlocking: bool,
-    /// Each one's operands are in `operands`, at the offset that its piece has for them.
-    riders: Vec<(Action, Piece)>,
-    operands: Vec<u8>,
-    bytes: u64,
-    patience: Patience,
+    /// When it last began to wait at the target.
+    queued: Option<Instant>,
+    failure: Option<Error>,
     /// Whether it is in [`CLAIMS`].
     listed: bool,
 }
 
-impl Claim {
+#[derive(Default)]
+struct Riders {
+    /// Each one's operands are in `operands`, at the offset that its piece has for them.
+    list: Vec<(Action, Piece)>,
+    operands: Vec<u8>,
+    bytes: u64,
+}
+
+impl Riders {
     fn clear(&mut self) {
-        self.riders.clear();
+        self.list.clear();
         self.operands.clear();
         // A window with many targets must not keep the longest epoch's bytes for each.
         self.operands.shrink_to(256);
@@ -93,9 +79,7 @@ pub(crate) fn advance_claims() -> Duration {
         let advance = |(remote, _): &(Arc<Remote>, _)| {
             let mut claim = lock(&remote.claim);
             claim.listed = !remote.step(&mut claim, false);
-            if claim.maker.is_none() && matches!(claim.phase, Phase::Queued { guest: false, .. }) {
-                rest = rest.min(claim.patience.limit());
-            }
+            rest = claim.state.patience().map_or(rest, |limit| limit.min(rest));
             claim.listed
         };
         CLAIMS.with(|claims| claims.retain(advance));
@@ -141,8 +125,8 @@ impl Remote {
     fn open_claim(self: &Arc<Self>, kind: LockKind, maker: Option<ThreadId>) {
         CLAIMS.with(|claims| {
             let mut claim = lock(&self.claim);
-            if matches!(claim.phase, Phase::Free) {
-                (claim.phase, claim.maker) = (Phase::Deferred(kind), maker);
+            if claim.state.open(kind, maker.is_none()) {
+                claim.maker = maker;
                 self.standing.store(UNSETTLED, Release);
                 if std::mem::replace(&mut claim.listed, true) {
                     claims.retain(|(other, _)| !Arc::ptr_eq(other, self));
@@ -155,13 +139,9 @@ impl Remote {
     /// Has the lock released, if there is one, behind what is on the link.
     pub(super) fn end_claim(&self) {
         let mut claim = lock(&self.claim);
-        match claim.phase {
-            Phase::Free => return,
-            Phase::Held => claim.phase = Phase::Granted,
-            _ => {}
+        if claim.state.close() {
+            self.standing.store(UNSETTLED, Release);
         }
-        claim.unlocking = true;
-        self.standing.store(UNSETTLED, Release);
     }
 
     /// Keeps an operation to ride behind the lock, unless it is too late or too much for that.
@@ -171,22 +151,22 @@ impl Remote {
     /// As for [`operate`](Self::operate).
     #[inline(never)]
     pub(super) unsafe fn defer(&self, action: Action, piece: &Piece) -> bool {
-        let claim = &mut *lock(&self.claim);
+        let Claim { state, riders, .. } = &mut *lock(&self.claim);
         let most = RIDING_BYTES.min(RIDING_BATCHES * u64::from(self.link.end().offer.capacity));
-        let fits = claim.riders.len() < RIDERS && piece.bytes() <= most - claim.bytes;
-        if !(fits && matches!(claim.phase, Phase::Deferred(_))) {
+        let fits = riders.list.len() < RIDERS && piece.bytes() <= most - riders.bytes;
+        if !(fits && state.takes_riders()) {
             return false;
         }
-        let (at, block) = (claim.operands.len(), piece.len * action.operands());
-        claim.operands.resize(at + (block * piece.count) as usize, 0);
+        let (at, block) = (riders.operands.len(), piece.len * action.operands());
+        riders.operands.resize(at + (block * piece.count) as usize, 0);
         if block != 0 {
-            let copy = Blocks::packed(claim.operands[at..].as_mut_ptr(), block);
+            let copy = Blocks::packed(riders.operands[at..].as_mut_ptr(), block);
             // SAFETY: the copy has just been given room, and the caller vouches for the operands.
             unsafe { apply::copy_blocks(copy, piece.origin, block, piece.count) };
         }
         let origin = Blocks { start: at as u64, stride: block as i64 };
-        claim.riders.push((action, Piece { origin, ..*piece }));
-        claim.bytes += piece.bytes();
+        riders.list.push((action, Piece { origin, ..*piece }));
+        riders.bytes += piece.bytes();
         true
     }
 
@@ -195,14 +175,14 @@ impl Remote {
     pub fn awaits_another_threads_lock(&self) -> bool {
         !self.is_settled() && {
             let claim = lock(&self.claim);
-            matches!(claim.phase, Phase::Deferred(_) | Phase::Asked(..) | Phase::Queued { .. })
-                && claim.riders.is_empty()
+            claim.state.awaits_lock()
+                && claim.riders.list.is_empty()
                 && claim.maker.is_some_and(|maker| maker != std::thread::current().id())
         }
     }
 
     pub(super) fn has_deferred_fetch(&self) -> bool {
-        lock(&self.claim).riders.iter().any(|(action, _)| action.kind.fetches())
+        lock(&self.claim).riders.list.iter().any(|(action, _)| action.kind.fetches())
     }
 
     /// Waits until the lock is held and its riders have been sent, and after an unlock that too.
@@ -212,10 +192,9 @@ impl Remote {
         if let Err(error) = outcome {
             self.give_up(&mut claim, error);
         }
-        let Phase::Refused(error) = &claim.phase else { return Ok(()) };
-        let error = error.clone();
-        if std::mem::take(&mut claim.unlocking) {
-            claim.phase = Phase::Free;
+        let Some(error) = claim.failure.clone() else { return Ok(()) };
+        if claim.state.report_failure() {
+            claim.failure = None;
             self.standing.store(FREE, Release);
         }
         Err(error)
@@ -232,8 +211,9 @@ impl Remote {
     /// Drops the riders, so that nothing sends them after their buffers have gone.
     #[cold]
     fn give_up(&self, claim: &mut Claim, error: Error) {
-        claim.clear();
-        claim.phase = Phase::Refused(error);
+        claim.riders.clear();
+        claim.state.abandon();
+        claim.failure = Some(error);
         self.standing.store(UNSETTLED, Release);
     }
 
@@ -244,105 +224,89 @@ impl Remote {
     }
 
     fn step(&self, claim: &mut Claim, needed: bool) -> bool {
-        let (link, window) = (self.link, self.window);
-        let take = |wanted: fn(&Notice) -> bool| {
-            link.end().take(window, |notice| Some(notice).filter(wanted))
-        };
-        loop {
-            claim.phase = match claim.phase {
-                Phase::Refused(_) => return true,
-                Phase::Free | Phase::Held => {
-                    let standing = if matches!(claim.phase, Phase::Free) { FREE } else { HELD };
-                    self.standing.store(standing, Release);
-                    return true;
-                }
-                Phase::Deferred(_) if !needed && claim.riders.is_empty() => return false,
-                Phase::Deferred(kind) => match self.send_riders(claim, Some(kind)) {
-                    Some(flush) => Phase::Asked(flush, claim.unlocking),
-                    None => return false,
-                },
-                Phase::Asked(flush, _) if !link.has_flushed(flush) => return false,
-                Phase::Asked(_, unlocked) => {
-                    match take(|notice| {
-                        matches!(notice, Notice::Dropped)
-                            || matches!(notice, Notice::Refused(refused) if refused.is_of_lock())
-                    }) {
-                        Some(Notice::Refused(refused)) => {
-                            self.give_up(claim, refused.error(self.rank).into());
-                            return true;
-                        }
-                        Some(_) => {
-                            Recorder.record(Event::LockWait, 0, None);
-                            Phase::Queued { since: Instant::now(), guest: false }
-                        }
-                        None => {
-                            claim.clear();
-                            claim.patience.granted(false);
-                            claim.unlocking &= !unlocked;
-                            if unlocked { Phase::Free } else { Phase::Granted }
-                        }
-                    }
-                }
-                Phase::Queued { since, guest } => {
-                    if let Some(grant) =
-                        take(|notice| matches!(notice, Notice::Granted | Notice::GrantedAgain))
-                    {
-                        Recorder.finish(Event::LockWait, Recorder.start().and(Some(since)));
-                        stats::RESENDS.add((!claim.riders.is_empty()).into());
-                        claim.patience.granted(matches!(grant, Notice::GrantedAgain));
-                        Phase::Granted
-                    } else if claim.maker.is_none()
-                        && !guest
-                        && since.elapsed() > claim.patience.limit()
-                        && let Some(mut end) = link.try_enter(0, 0)
-                    {
-                        end.control(window, Control::Overtake);
-                        link.send(&mut end);
-                        Phase::Queued { since, guest: true }
-                    } else {
-                        return false;
-                    }
-                }
-                Phase::Granted if claim.riders.is_empty() && !claim.unlocking => Phase::Held,
-                Phase::Granted => {
-                    if self.send_riders(claim, None).is_none() {
-                        return false;
-                    }
-                    claim.clear();
-                    if std::mem::take(&mut claim.unlocking) { Phase::Free } else { Phase::Held }
-                }
-            };
+        let Claim { state, riders, queued, .. } = claim;
+        match state.advance(needed, &mut Ride { remote: self, riders, queued }) {
+            Ok(Standing::Unsettled) => return false,
+            Ok(Standing::Free) => self.standing.store(FREE, Release),
+            Ok(Standing::Held) => self.standing.store(HELD, Release),
+            Ok(Standing::Failed) => {}
+            Err(refused) => self.give_up(claim, refused.error(self.rank).into()),
         }
+        true
+    }
+}
+
+struct Ride<'a> {
+    remote: &'a Remote,
+    riders: &'a mut Riders,
+    queued: &'a mut Option<Instant>,
+}
+
+impl Carrier for Ride<'_> {
+    fn has_riders(&self) -> bool {
+        !self.riders.list.is_empty()
     }
 
-    /// Sends a `lock`, the riders, the unlock and a flush, or those of them that are due, all at once
-    /// or not at all. Returns the number of the link's last flush.
-    fn send_riders(&self, claim: &Claim, lock: Option<LockKind>) -> Option<u64> {
-        let (bytes, fetches) = if claim.riders.is_empty() { (256, 0) } else { ROOM };
-        let mut end = self.link.try_enter(bytes, fetches)?;
+    fn forget_riders(&mut self) {
+        self.riders.clear();
+    }
+
+    fn send(&mut self, lock: Option<LockKind>, unlock: bool) -> Option<u64> {
+        let remote = self.remote;
+        let (bytes, fetches) = if self.has_riders() { ROOM } else { (256, 0) };
+        let mut end = remote.link.try_enter(bytes, fetches)?;
         if let Some(kind) = lock {
-            end.control(self.window, Control::Lock(kind));
+            end.control(remote.window, Control::Lock(kind));
         }
-        for &(action, mut piece) in &claim.riders {
-            piece.origin.start += claim.operands.as_ptr().expose_provenance() as u64;
-            let mut outgoing = Outgoing::new(self.window, action);
-            for &pass in Pass::all(self.in_range || piece.bytes() == action.unit()) {
+        for &(action, mut piece) in &self.riders.list {
+            piece.origin.start += self.riders.operands.as_ptr().expose_provenance() as u64;
+            let mut outgoing = Outgoing::new(remote.window, action);
+            for &pass in Pass::all(remote.in_range || piece.bytes() == action.unit()) {
                 // SAFETY: the operands are the claim's, and `operate` was promised the results.
                 let sent = unsafe {
                     operation::add(&mut end, &mut outgoing, pass, &mut piece.cut(action.unit()))
                 };
                 assert_eq!(sent, Sent::All, "the link had room");
             }
-            self.issued(action, &end);
+            remote.issued(action, &end);
         }
-        if claim.unlocking {
-            end.control(self.window, Control::Unlock);
+        if unlock {
+            end.control(remote.window, Control::Unlock);
         }
         // An unlock alone needs no answer: all that it must complete is complete.
-        if lock.is_some() || end.flushes < self.due.load(Relaxed) {
-            end.control(self.window, Control::Flush);
+        if lock.is_some() || end.flushes < remote.due.load(Relaxed) {
+            end.control(remote.window, Control::Flush);
         }
-        self.link.send(&mut end);
+        remote.link.send(&mut end);
         Some(end.flushes)
+    }
+
+    fn has_flushed(&self, flush: u64) -> bool {
+        self.remote.link.has_flushed(flush)
+    }
+
+    fn take(&mut self, wanted: fn(&Notice) -> bool) -> Option<Notice> {
+        self.remote.link.end().take(self.remote.window, |notice| Some(notice).filter(wanted))
+    }
+
+    fn begin_wait(&mut self) {
+        Recorder.record(Event::LockWait, 0, None);
+        *self.queued = Some(Instant::now());
+    }
+
+    fn end_wait(&mut self) {
+        Recorder.finish(Event::LockWait, Recorder.start().and(*self.queued));
+        stats::RESENDS.add(self.has_riders().into());
+    }
+
+    fn overtake(&mut self, limit: Duration) -> bool {
+        if self.queued.is_some_and(|since| since.elapsed() > limit)
+            && let Some(mut end) = self.remote.link.try_enter(0, 0)
+        {
+            end.control(self.remote.window, Control::Overtake);
+            self.remote.link.send(&mut end);
+            return true;
+        }
+        false
     }
 }
