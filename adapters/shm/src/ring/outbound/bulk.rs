@@ -22,6 +22,15 @@ const LONG: u64 = 128 << 10;
 /// The most bytes that go one way before the choice is made again.
 const SLICE: u64 = 8 << 20;
 
+#[derive(Clone, Copy)]
+enum Way {
+    Ring,
+    /// Through the ring, but past the caches.
+    Streamed,
+    /// With the cross-memory calls.
+    Kernel,
+}
+
 /// Beside the ring as it is, a copy may go by the kernel, and an accumulate through the ring but streamed,
 /// which a full ring may favour where a [probe](super::probe) does not. Which way is faster depends on the
 /// machine, on where the two ranks run just now, and on whether the data fits their caches. So both are
@@ -78,46 +87,50 @@ impl End {
         piece: Piece,
         mut first: bool,
     ) -> Result<()> {
-        let (is_listening, is_atomic) = (self.experience.is_listening(), action.kind.is_atomic());
-        let races = is_listening && !wait::is_crowded();
-        let has_other_way = if is_atomic {
-            races && piece.len >= LONG && !self.streams()
-        } else {
-            (races || piece.len >= if is_listening { LONG } else { BODY as u64 })
-                && self.target.cross_memory().is_ok()
+        let races = self.experience.is_listening() && !wait::is_crowded();
+        let Some(other_way) = self.other_way(action.kind, piece.len, races) else {
+            // SAFETY: the promise made to `send`.
+            return unsafe { self.send_in_bulk(window, action, piece, first) };
         };
-        // SAFETY: the promise made to `send`.
-        unsafe {
-            if !has_other_way {
-                return self.send_in_bulk(window, action, piece, first);
+        let mut cutter = piece.cut(action.unit());
+        while let Some(slice) = cutter.take(SLICE) {
+            let (by_ring, is_trial) = if races && self.experience.is_listening() {
+                self.races.of(action.kind, piece.len).next()
+            } else {
+                (false, false)
+            };
+            let began = is_trial.then(Instant::now);
+            // SAFETY: the promise made to `send`.
+            unsafe {
+                match if by_ring { Way::Ring } else { other_way } {
+                    Way::Ring => self.send_in_bulk(window, action, slice, first),
+                    Way::Streamed => {
+                        self.streaming(|end| end.send_in_bulk(window, action, slice, first))
+                    }
+                    Way::Kernel => {
+                        stats::CROSS_MEMORY.add(first.into());
+                        self.copy_blocks(window, rank, action, &slice)
+                    }
+                }?;
             }
-            let mut cutter = piece.cut(action.unit());
-            while let Some(slice) = cutter.take(SLICE) {
-                let races = races && self.experience.is_listening();
-                let (by_ring, is_trial) = if races {
-                    self.races.of(action.kind, piece.len).next()
-                } else {
-                    (false, false)
-                };
-                let began = is_trial.then(Instant::now);
-                if by_ring {
-                    self.send_in_bulk(window, action, slice, first)?;
-                } else if is_atomic {
-                    self.streaming(|end| end.send_in_bulk(window, action, slice, first))?;
-                } else {
-                    stats::CROSS_MEMORY.add(first.into());
-                    self.copy_blocks(window, rank, action, &slice)?;
-                }
-                if let Some(began) = began {
-                    self.drain()?;
-                    let best =
-                        &mut self.races.of(action.kind, piece.len).best[usize::from(by_ring)];
-                    *best = best.min(began.elapsed().as_secs_f32() / slice.bytes() as f32);
-                }
-                first = false;
+            if let Some(began) = began {
+                self.drain()?;
+                let best = &mut self.races.of(action.kind, piece.len).best[usize::from(by_ring)];
+                *best = best.min(began.elapsed().as_secs_f32() / slice.bytes() as f32);
             }
+            first = false;
         }
         Ok(())
+    }
+
+    /// The way that may beat the ring for blocks of `len` bytes. Unless it `races` the ring, it is taken
+    /// untried.
+    fn other_way(&self, kind: Kind, len: u64, races: bool) -> Option<Way> {
+        if kind.is_atomic() {
+            return (races && len >= LONG && !self.streams()).then_some(Way::Streamed);
+        }
+        let untried = if self.experience.is_listening() { LONG } else { BODY as u64 };
+        ((races || len >= untried) && self.target.cross_memory().is_ok()).then_some(Way::Kernel)
     }
 
     /// Posts a piece in batches of its own, whose operands go straight to their slots unless they are
