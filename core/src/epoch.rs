@@ -41,6 +41,26 @@ impl Assertions {
     }
 }
 
+/// Sorts the `group` of a post or start, and refuses it unless its members are different ranks of a
+/// window that has so many `ranks`.
+///
+/// ```
+/// use farside_core::{Error, epoch::check_group};
+///
+/// assert_eq!(check_group(&mut [2, 0], 3), Ok(()));
+/// assert_eq!(check_group(&mut [3, 0], 3), Err(Error::NoSuchRank { rank: 3, ranks: 3 }));
+/// assert_eq!(check_group(&mut [1, 0, 1], 3), Err(Error::RepeatedRank { rank: 1 }));
+/// ```
+#[inline]
+pub fn check_group(group: &mut [usize], ranks: usize) -> Result<(), Error> {
+    group.sort_unstable();
+    if let Some(&rank) = group.last().filter(|&&highest| highest >= ranks) {
+        return Err(Error::NoSuchRank { rank, ranks });
+    }
+    let repeat = group.array_windows().find(|[rank, next]| rank == next);
+    repeat.map_or(Ok(()), |&[rank, _]| Err(Error::RepeatedRank { rank }))
+}
+
 /// The kinds of epoch, for messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Epoch {

@@ -128,6 +128,8 @@ pub enum Error {
     Overlapping { address: u64, size: u64, other: u64, other_size: u64 },
     #[error("{call} does not apply to {flavor} windows")]
     WrongFlavor { call: &'static str, flavor: Flavor },
+    #[error("symheap_required, but the parts {parts} have different addresses")]
+    Asymmetric { parts: &'static str },
 
     #[error("a peer sent a malformed message: {what}")]
     Malformed { what: &'static str },
@@ -154,7 +156,7 @@ impl Error {
             | NotComparable { .. }
             | UnsupportedElement { .. } => ErrorClass::Type,
             UndefinedOp { .. } => ErrorClass::Op,
-            BadSubarray { .. } => ErrorClass::Arg,
+            BadSubarray { .. } | Asymmetric { .. } => ErrorClass::Arg,
             BadAssertion { .. } => ErrorClass::Assert,
             Full { .. } => ErrorClass::NoMem,
             NoEpoch { .. }

@@ -4,8 +4,8 @@ use core::fmt::{self, Write};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Op;
 use crate::window::Flavor;
+use crate::{Error, Op};
 
 bitflags::bitflags! {
     /// The hints that have two values, each set where it says "true" or `same_op`.
@@ -138,6 +138,25 @@ impl Terms {
     /// Whether a two-valued hint is set.
     pub const fn has(self, flag: Flags) -> bool {
         self.flags & flag.bits() != 0
+    }
+
+    /// Refuses `symheap_required` on a window of so many `ranks` whose parts cannot all have one
+    /// address. `same_base` is whether the ranks gave the same one for their own memory.
+    pub fn check_symmetry(
+        self,
+        flavor: Flavor,
+        ranks: usize,
+        same_base: bool,
+        on_device: bool,
+    ) -> Result<(), Error> {
+        let parts = match flavor {
+            _ if ranks == 1 || !self.has(Flags::SYMHEAP_REQUIRED) => return Ok(()),
+            Flavor::Create if !same_base => "of this created window",
+            Flavor::Shared => "of this shared window",
+            Flavor::Allocate if on_device => "on a device",
+            _ => return Ok(()),
+        };
+        Err(Error::Asymmetric { parts })
     }
 
     /// Sets or clears a two-valued hint.

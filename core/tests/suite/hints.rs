@@ -177,3 +177,21 @@ fn hardware_atomics_need_every_rank_to_rule_out_long_accumulates() {
         assert!(!prefers(&[short], &[short, ("disable_shm_accumulate", "true")]));
     }
 }
+
+#[test]
+fn a_symmetric_heap_is_refused_only_where_the_parts_cannot_have_one_address() {
+    let terms = with(&[("symheap_required", "true")]).terms;
+    let cases = [
+        (Flavor::Create, true, false, true),
+        (Flavor::Create, false, false, false),
+        (Flavor::Allocate, false, false, true),
+        (Flavor::Allocate, true, true, false),
+        (Flavor::Shared, true, false, false),
+        (Flavor::Dynamic, false, false, true),
+    ];
+    for (flavor, same_base, on_device, is_possible) in cases {
+        assert_eq!(terms.check_symmetry(flavor, 2, same_base, on_device).is_ok(), is_possible);
+        assert_eq!(terms.check_symmetry(flavor, 1, same_base, on_device), Ok(()));
+        assert_eq!(with(&[]).terms.check_symmetry(flavor, 2, same_base, on_device), Ok(()));
+    }
+}

@@ -5,8 +5,8 @@
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
-use farside_core::Error as Refusal;
 use farside_core::collective::Tag;
+use farside_core::epoch;
 use farside_shm::{Barrier, Signal, lock};
 
 use super::targets::Peer;
@@ -64,14 +64,7 @@ impl Window {
     fn check_group(&self, ranks: &[usize], sorted: &mut Vec<usize>) -> Result<()> {
         self.team.check()?;
         ranks.clone_into(sorted);
-        sorted.sort_unstable();
-        if let Some(&highest) = sorted.last() {
-            self.targets.describe(highest)?;
-        }
-        match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(Refusal::RepeatedRank { rank: pair[0] }.into()),
-            None => Ok(()),
-        }
+        Ok(epoch::check_group(sorted, self.team.size())?)
     }
 
     /// Exposes this rank's part to the origins `ranks`.

@@ -1,7 +1,7 @@
 //! A new window's first round: what each rank asks for, and whether those go together.
 
 use bytemuck::{Pod, Zeroable};
-use farside_core::hints::{Flags, Terms};
+use farside_core::hints::Terms;
 use farside_core::window::Shape;
 use farside_shm::Address;
 
@@ -87,18 +87,7 @@ pub(super) fn review(team: &Team, all: &Request, flavor: Flavor) -> Result<()> {
         let message = format!("ranks 0 and {other} asked for different flavors of window");
         return Err(Error::new(ErrorClass::RmaFlavor, message));
     }
-    let symmetric = match flavor {
-        Flavor::Create => all.base.is_uniform(),
-        Flavor::Shared => team.size() == 1,
-        Flavor::Allocate | Flavor::Dynamic => true,
-    };
-    if all.terms.has(Flags::SYMHEAP_REQUIRED) && !symmetric {
-        let message = format!(
-            "symheap_required, but the parts of this {flavor} window have different addresses"
-        );
-        return Err(Error::new(ErrorClass::Arg, message));
-    }
-    Ok(())
+    Ok(all.terms.check_symmetry(flavor, team.size(), all.base.is_uniform(), all.is_on_device())?)
 }
 
 /// Each rank's shape, or just one if all are the same. That is found out, and not taken on trust

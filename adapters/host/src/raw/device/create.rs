@@ -48,10 +48,6 @@ pub(in crate::raw) fn check_flavor(flavor: Flavor) -> Result<()> {
 impl OnDevice {
     /// Places `size` bytes as this rank's part. It is collective.
     pub(in crate::raw) fn place(team: &Team, size: u64, terms: Terms) -> Result<Self> {
-        if terms.has(Flags::SYMHEAP_REQUIRED) && team.size() > 1 {
-            let message = "symheap_required, but the parts on a device have different addresses";
-            return Err(Error::new(ErrorClass::Arg, message));
-        }
         let place = || {
             let (timeout, mut options) = (settings()?.timeout, Options::from_environment()?);
             // A check starts the device's time and another finds it over, and word must spread.
