@@ -153,13 +153,18 @@ impl Attempt {
             error.kind(),
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
         );
+        let mut pause = self.pause;
         if std::mem::take(&mut self.greeted) && dismissed {
             self.deadline = now + context.timeout.silence();
+        } else if error.kind() == ErrorKind::ConnectionReset {
+            // A listener whose queue overflows forgets calls that it has answered. Their callers learn of
+            // it together, at their first probe, and would overflow it again if they came back together.
+            pause += LONGEST_PAUSE * random().map_or(0, |[share]| share.into()) / 256;
         }
         let is_final =
             matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
-        if !is_final && now + self.pause < self.deadline {
-            self.stage = Stage::Due(now + self.pause);
+        if !is_final && now + pause < self.deadline {
+            self.stage = Stage::Due(now + pause);
             self.pause = (2 * self.pause).min(LONGEST_PAUSE);
         }
         // The last call may have run out of time only because it began late.
