@@ -49,7 +49,10 @@ impl Layout {
     /// Copies of `self` in `blocks`. Each is an offset, and a number of copies one extent apart.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (i64, u64)>) -> Result<Self> {
         let blocks = blocks.into_iter();
-        let storage = Vec::with_capacity(layout::storage_for(blocks.size_hint().0));
+        // Only a guess: the blocks may be endless, or so regular that they need no table. If memory is
+        // short, storing them says so.
+        let mut storage = Vec::new();
+        let _ = storage.try_reserve(layout::storage_for(blocks.size_hint().0.min(1 << 20)));
         Ok(Self::share(self.view().indexed(blocks, storage)?))
     }
 
