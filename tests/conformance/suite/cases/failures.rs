@@ -158,8 +158,12 @@ fn an_early_return_hangs_nobody(world: &World) -> Result {
 fn a_stopped_rank_is_waited_for(world: &World) -> Result {
     let (sleeper, resumed) = (world.all_gather(std::process::id())?[1], Board::new(world)?);
     let (mut window, _) = world.route.unmapped().window::<u8>(world, 1)?;
+    let inside = Board::new(world)?;
     std::thread::scope(|scope| {
         window.fence(|epoch| {
+            // Or rank 1 could stop with its opening signal on a link that it is still dialling.
+            inside.raise();
+            inside.await_count(2);
             if world.rank() == 1 {
                 raise(Signal::SIGSTOP).expect("this process exists");
                 return Ok(());
