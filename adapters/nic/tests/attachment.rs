@@ -279,6 +279,10 @@ impl Overseer for Alone {
     fn wait_on(&self, _: usize, done: &mut dyn FnMut() -> bool) -> Result<()> {
         wait::block(done, || Ok(()))
     }
+
+    fn lose(&self, _: usize, why: farside_shm::Error) -> farside_shm::Error {
+        why
+    }
 }
 
 #[test]

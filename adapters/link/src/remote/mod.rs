@@ -37,9 +37,7 @@ pub trait Overseer: Send + Sync {
     }
 
     /// The error for a call that found the part of `rank` gone, or its [`Bypass`] failed, as `why` says.
-    fn lose(&self, _rank: usize, why: Error) -> Error {
-        why
-    }
+    fn lose(&self, rank: usize, why: Error) -> Error;
 }
 
 /// One rank's part of a window, reached by a link.

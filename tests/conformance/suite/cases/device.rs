@@ -1,6 +1,6 @@
 //! What is particular to windows that a device serves.
 
-use farside::ErrorClass::{NoMem, RmaFlavor, Type};
+use farside::ErrorClass::{NoMem, ProcFailed, RmaFlavor, Type};
 use farside::LockKind::{Exclusive, Shared};
 use farside::Op;
 use farside::raw::{Element, Memory};
@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         Case::once(element_types_that_it_lacks_are_refused_by_name).at(&[1, 2]),
         Case::once(a_window_that_it_cannot_hold_is_refused).at(&[1, 2]),
         Case::once(more_locks_than_it_can_record_are_refused).at(&[1, 2]),
+        Case::once(a_part_that_is_given_up_is_blamed_on_its_rank).at(&[2]),
         Case::once(it_applies_every_operation_and_counts_fences_and_completes).at(&[2, 3]),
         Case::once(origins_lock_and_accumulate_while_the_host_is_stopped).at(&[3]),
     ];
@@ -95,6 +96,27 @@ fn more_locks_than_it_can_record_are_refused(world: &World) -> Result {
     fitting.iter().try_for_each(|window| window.unlock(right))?;
     hold(extra).and_then(|()| extra.unlock(right))?;
     Ok(windows.iter().try_for_each(|window| window.free())?)
+}
+
+/// The origin has its lock, so on another node the device's refusal is the first that it hears.
+fn a_part_that_is_given_up_is_blamed_on_its_rank(world: &World) -> Result {
+    let window = world.raw_allocate(Memory::Allocate { size: 1 }, 1, &[])?;
+    let step = Board::new(world)?;
+    if world.rank() == 0 {
+        step.await_count(1);
+        drop(window);
+        step.raise();
+        step.await_count(3);
+        return Ok(());
+    }
+    window.lock(Exclusive, 0, NONE).and(window.flush(0))?;
+    step.raise();
+    step.await_count(2);
+    // SAFETY: the operand has that one byte.
+    let put = unsafe { window.put([1].as_ptr(), 1, 0, 0) };
+    refused(put.and(window.flush(0)), ProcFailed, "rank 0 has left while others still needed it");
+    step.raise();
+    Ok(())
 }
 
 fn it_applies_every_operation_and_counts_fences_and_completes(world: &World) -> Result {

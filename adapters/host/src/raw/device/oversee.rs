@@ -125,26 +125,9 @@ impl Devices {
             return Ok(());
         }
         outcome?;
-        self.group.look_for_dead();
         self.check()?;
         let (rank, (_, why)) = broken().expect("nothing else ends the wait");
-        // A device closes the connections to a process that has ended, and word of that may follow.
-        let mut patience = 0..if self.group.seat_of(rank).is_some() { 0 } else { 3 };
-        let _ = wait::block(
-            || self.group.failure().is_some(),
-            || {
-                self.watch(&[rank], false, &mut suspect)?;
-                patience.next().map(drop).ok_or_else(|| Error::new(ErrorClass::ProcFailed, why))
-            },
-        );
-        let lost = Failure { rank, fate: Fate::Lost };
-        self.group.fail(lost);
-        self.check().map_err(|error| match self.group.failure() == Some(lost) {
-            true => {
-                Error::new(ErrorClass::ProcFailed, format_args!("{error}: at its device, {why}"))
-            }
-            false => error,
-        })
+        Err(self.lose(rank, Error::new(ErrorClass::ProcFailed, why)))
     }
 }
 
@@ -171,5 +154,28 @@ impl Overseer for Devices {
             self.notice_lost(link.probe(handle).map(|failure| failure.rank as u32));
             self.watch(&[rank], false, suspect)
         })
+    }
+
+    /// A device drops the parts and connections of a process that has ended or given the window up, and
+    /// word of that may follow.
+    #[cold]
+    fn lose(&self, rank: usize, why: Error) -> Error {
+        let mut suspect = None;
+        let mut patience = 0..if self.group.seat_of(rank).is_some() { 0 } else { 3 };
+        self.group.look_for_dead();
+        let _ = wait::block(
+            || self.group.failure().is_some(),
+            || {
+                self.watch(&[rank], false, &mut suspect)?;
+                patience.next().map(drop).ok_or_else(|| why.clone())
+            },
+        );
+        let lost = Failure { rank, fate: Fate::Lost };
+        self.group.fail(lost);
+        let error = self.check().expect_err("the window has failed");
+        if self.group.failure() != Some(lost) {
+            return error;
+        }
+        Error::new(ErrorClass::ProcFailed, format_args!("{error}: at its device, {why}"))
     }
 }
